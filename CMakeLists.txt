@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.21)
+project(samedice VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Philox random numbers, dropout and cross-entropy at memory speed")
+
+option(SAMEDICE_SHARED "Build libsamedice as a shared library" ON)
+option(SAMEDICE_SIMD "Build the SIMD kernels when Highway's headers are found" ON)
+option(SAMEDICE_COMPAT "Build the ACL, cuDNN and AscendC layers" ON)
+option(SAMEDICE_EXAMPLES "Build the examples" OFF)
+option(SAMEDICE_TESTS "Build the tests (needs GoogleTest)" OFF)
+option(SAMEDICE_BENCHMARKS "Build the benchmarks (needs Google Benchmark and Random123)" OFF)
+option(SAMEDICE_WERROR "Treat compiler warnings as errors" OFF)
+set(SAMEDICE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+set(SAMEDICE_REFERENCE_DIR "${PROJECT_SOURCE_DIR}/../shared" CACHE PATH
+    "Vendors' sample programs and published vectors; their tests are left out where it is absent")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/settings.cmake)
+include(cmake/install.cmake)
+if(SAMEDICE_TESTS)
+  include(cmake/testing.cmake)
+endif()
+
+add_subdirectory(src)
+if(SAMEDICE_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(SAMEDICE_TESTS)
+  add_subdirectory(tests)
+endif()
+if(SAMEDICE_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

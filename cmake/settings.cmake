@@ -1,0 +1,19 @@
+# Compiler settings for every target in this tree.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A fused multiply-add that the source did not ask for would make bits differ between machines.
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+if(SAMEDICE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(SAMEDICE_SANITIZE)
+  add_compile_options(-fsanitize=${SAMEDICE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${SAMEDICE_SANITIZE})
+endif()

@@ -1,0 +1,8 @@
+// The whole C++ API.
+#pragma once
+
+#include "samedice/cross_entropy.h"
+#include "samedice/dropout.h"
+#include "samedice/info.h"
+#include "samedice/philox.h"
+#include "samedice/token_stats.h"
