@@ -1,0 +1,46 @@
+# samedice_add_simd(<library> <source>...)
+# Compiles the sources once for each instruction set of the target architecture, into the library.
+# Sets SAMEDICE_SIMD_OBJECTS, a global property, to the object libraries.
+function(samedice_add_simd library)
+  if(NOT SAMEDICE_SIMD)
+    return()
+  endif()
+  find_path(SAMEDICE_HIGHWAY_DIR hwy/highway.h DOC "The folder that holds Highway's hwy/")
+  if(NOT SAMEDICE_HIGHWAY_DIR)
+    message(WARNING "Highway's headers were not found, so only the slow plain path is built. "
+                    "Install libhwy-dev, or set SAMEDICE_HIGHWAY_DIR.")
+    return()
+  endif()
+
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+    set(isas avx2 avx512)
+    set(family SAMEDICE_SIMD_X86)
+  elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    set(isas neon)
+    set(family SAMEDICE_SIMD_NEON)
+  else()
+    return()
+  endif()
+  set(avx2_flags -march=x86-64-v3 -mno-avx512f)
+  set(avx512_flags -march=x86-64-v4)
+  set(neon_flags -march=armv8-a)
+
+  # Only hwy/ is exposed: its parent may be /usr/include, which would mislead a cross-compiler.
+  set(headers ${PROJECT_BINARY_DIR}/highway)
+  file(MAKE_DIRECTORY ${headers})
+  file(CREATE_LINK ${SAMEDICE_HIGHWAY_DIR}/hwy ${headers}/hwy SYMBOLIC)
+
+  target_compile_definitions(${library} PRIVATE ${family})
+  foreach(isa IN LISTS isas)
+    set(objects ${library}_${isa})
+    add_library(${objects} OBJECT ${ARGN})
+    target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${library},INCLUDE_DIRECTORIES>)
+    target_include_directories(${objects} SYSTEM PRIVATE ${headers})
+    target_compile_definitions(${objects} PRIVATE
+      ${family} SAMEDICE_SIMD_ISA=${isa} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES NDEBUG)
+    # Optimised in every build type, so that no inline function is emitted with these flags.
+    target_compile_options(${objects} PRIVATE ${${isa}_flags} -O2 -fno-strict-aliasing)
+    target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)
+    set_property(GLOBAL APPEND PROPERTY SAMEDICE_SIMD_OBJECTS ${objects})
+  endforeach()
+endfunction()

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "samedice/view.h"
+
+namespace samedice::cpu {
+
+void copy(const ConstView& input, const View& out);
+
+// `count` elements of `bytes` each; the strides count elements.
+void copy_run(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride,
+              std::int64_t count, std::int64_t bytes);
+
+}  // namespace samedice::cpu

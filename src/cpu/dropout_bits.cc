@@ -1,0 +1,102 @@
+#include "cpu/dropout_bits.h"
+
+#include <algorithm>
+#include <new>
+
+#include "cpu/philox.h"
+
+namespace samedice::cpu {
+namespace {
+
+using Kind = math::KeepRule::Kind;
+
+std::int64_t bytes_for(std::int64_t bits) { return math::ceil_div<std::int64_t>(bits, 8); }
+
+}  // namespace
+
+std::int64_t DropoutBits::generate_grid(std::int64_t position, std::int64_t count,
+                                        std::uint8_t* bits) const {
+  const math::GridStream& grid = rule_.grid;
+  const math::GridPlace at = grid.place(position);
+  const std::int64_t threads =
+      std::min(math::ceil_div<std::int64_t>(count, grid.width), grid.threads - at.thread);
+  if (grid.width > 1) {
+    kernels_.grid(rule_, at.step, at.thread, threads, bits, 0);
+  } else {
+    std::uint8_t planes[4][sizeof small_];
+    kernels_.grid(rule_, at.step, at.thread, threads, planes[0], sizeof small_);
+    std::memcpy(bits, planes[at.word], bytes_for(threads));
+  }
+  return threads * grid.width;
+}
+
+void DropoutBits::generate(std::int64_t position, std::int64_t count, std::uint8_t* bits) const {
+  if (stored_ != nullptr) {
+    std::memcpy(bits, stored_ + position / 8, bytes_for(count));
+  } else if (rule_.kind == Kind::portable) {
+    for (std::int64_t done = 0, bytes = bytes_for(count); done < bytes;) {
+      const std::int64_t first = position / 8 + done;
+      const std::int64_t blocks =
+          std::min(bytes - done,
+                   blocks_before_carry(rule_.portable.counter(math::Use::dropout_upper, first)));
+      kernels_.portable(rule_, first, blocks, bits + done);
+      done += blocks;
+    }
+  } else if (rule_.kind == Kind::grid) {
+    // A turn of the grid ends on a multiple of 256 elements, so each piece starts on a byte.
+    for (std::int64_t done = 0; done < count;) {
+      done += generate_grid(position + done, count - done, bits + done / 8);
+    }
+  } else {
+    std::memset(bits, rule_.kind == Kind::all ? 0xFF : 0, bytes_for(count));
+    for (std::int64_t i = 0; rule_.kind == Kind::grid_f64 && i < count; ++i) {
+      bits[i / 8] |= (math::grid_f64_keeps(rule_, position + i) ? 1 : 0) << i % 8;
+    }
+  }
+}
+
+// At width 1 a block's four words go to elements a whole grid apart. Keeping all four turns' bits
+// (152 kB for the largest named GPU) saves three quarters of the Philox work.
+bool DropoutBits::refill_period(std::int64_t position, std::int64_t ahead) {
+  const std::int64_t threads = rule_.grid.threads;
+  if (stored_ != nullptr || rule_.kind != Kind::grid || rule_.grid.width != 1) return false;
+  if (ahead <= threads || threads > 1 << 20) return false;
+  if (!period_) period_.reset(new (std::nothrow) std::uint8_t[threads / 2 + bit_slack]());
+  if (!period_) return false;
+  const std::int64_t step = rule_.grid.place(position).step;
+  kernels_.grid(rule_, step, 0, threads, period_.get(), threads / 8);
+  window_ = period_.get();
+  window_begin_ = step * 4 * threads;
+  window_end_ = window_begin_ + 4 * threads;
+  return true;
+}
+
+void DropoutBits::refill(std::int64_t position, std::int64_t ahead) {
+  if (refill_period(position, ahead)) return;
+  window_ = small_;
+  window_begin_ = position / 8 * 8;
+  window_end_ = std::min(window_begin_ + most_at_once, bytes_for(position + ahead) * 8);
+  generate(window_begin_, window_end_ - window_begin_, small_);
+}
+
+void DropoutBits::append(std::uint8_t* to, std::int64_t at, std::int64_t position,
+                         std::int64_t count, std::int64_t ahead) {
+  const bool planes = rule_.kind == Kind::grid && rule_.grid.width == 1;
+  if (position % 8 == 0 && at % 8 == 0 && count >= 128 && !planes) {
+    return generate(position, count, to + at / 8);
+  }
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t next = position + done;
+    if (next < window_begin_ || next >= window_end_) refill(next, ahead - done);
+    const std::int64_t length = std::min(count - done, window_end_ - next);
+    append_bits(to, at + done, window_, next - window_begin_, length);
+    done += length;
+  }
+}
+
+bool DropoutBits::one(std::int64_t position, std::int64_t ahead) {
+  if (position < window_begin_ || position >= window_end_) refill(position, ahead);
+  return (window_[(position - window_begin_) / 8] >> position % 8 & 1) != 0;
+}
+
+}  // namespace samedice::cpu

@@ -1,0 +1,46 @@
+// One thread's supply of dropout decisions, by position in the stream or in a stored mask.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "cpu/bits.h"
+#include "cpu/dropout.h"
+
+namespace samedice::cpu {
+
+class DropoutBits {
+ public:
+  static constexpr std::int64_t most_at_once = 2048;
+
+  // With a `stored` mask the rule is not used.
+  DropoutBits(const DropoutKernels& kernels, const math::KeepRule& rule, const std::uint8_t* stored)
+      : kernels_(kernels), rule_(rule), stored_(stored) {}
+
+  // Appends `count` decisions, from `position` on, at bit `at` of a buffer with slack. `ahead`
+  // (at least count) is how many consecutive ones the caller expects to want.
+  void append(std::uint8_t* to, std::int64_t at, std::int64_t position, std::int64_t count,
+              std::int64_t ahead);
+
+  bool one(std::int64_t position, std::int64_t ahead);
+
+ private:
+  void refill(std::int64_t position, std::int64_t ahead);
+  bool refill_period(std::int64_t position, std::int64_t ahead);
+  // `position` is a multiple of 8.
+  void generate(std::int64_t position, std::int64_t count, std::uint8_t* bits) const;
+  std::int64_t generate_grid(std::int64_t position, std::int64_t count, std::uint8_t* bits) const;
+
+  const DropoutKernels& kernels_;
+  const math::KeepRule& rule_;
+  const std::uint8_t* stored_;
+
+  // Decisions [window_begin_, window_end_) are at window_, which is small_ or period_.
+  const std::uint8_t* window_ = nullptr;
+  std::int64_t window_begin_ = 0;
+  std::int64_t window_end_ = 0;
+  std::uint8_t small_[most_at_once / 8 + bit_slack] = {};
+  std::unique_ptr<std::uint8_t[]> period_;
+};
+
+}  // namespace samedice::cpu

@@ -1,0 +1,74 @@
+#include "cpu/dropout.h"
+
+#include <cstring>
+
+#include "math/convert.h"
+#include "plan/dtypes.h"
+
+namespace samedice::cpu {
+namespace {
+
+void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
+              std::uint8_t* bits) {
+  for (std::int64_t i = 0; i < blocks; ++i) {
+    bits[i] = math::portable_keep_byte(rule.portable, rule.threshold, first + i);
+  }
+}
+
+void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
+          std::uint8_t* bits, std::int64_t plane) {
+  const int width = rule.grid.width;
+  const auto put = [&](std::uint8_t* to, std::int64_t bit, std::uint32_t word) {
+    const int kept = word < rule.threshold ? 1 : 0;
+    to[bit / 8] = (bit % 8 == 0 ? 0 : to[bit / 8]) | kept << bit % 8;
+  };
+  for (std::int64_t t = 0; t < threads; ++t) {
+    for (int lane = 0; lane < width; lane += 4) {
+      const math::Block block = rule.grid.block(first + t, step + lane / 4);
+      for (int word = 0; word < 4; ++word) {
+        if (width == 1) {
+          put(bits + word * plane, t, block.w[word]);
+        } else if (word < width) {
+          put(bits, t * width + lane + word, block.w[word]);
+        }
+      }
+    }
+  }
+}
+
+template <class In, class Out>
+void apply(const void* input, void* out, std::int64_t count, const std::uint8_t* bits,
+           std::int64_t bit, const ApplyOptions& options) {
+  using Real = plan::RealFor<In, Out>;
+  const auto scale = static_cast<Real>(options.scaling.scale);
+  const bool multiplies = options.scaling.multiplies;
+  for (std::int64_t i = 0; i < count; ++i, ++bit) {
+    // Through bytes, because in place the two types may differ.
+    In x;
+    std::memcpy(&x, static_cast<const In*>(input) + i, sizeof x);
+    // A table, not a branch, which would be mispredicted for every other element.
+    const Real outcomes[2] = {math::dropout_value<Real>(math::widen(x), false, scale, multiplies),
+                              math::dropout_value<Real>(math::widen(x), true, scale, multiplies)};
+    const Out y = math::narrow<Out>(outcomes[bits[bit >> 3] >> (bit & 7) & 1]);
+    std::memcpy(static_cast<Out*>(out) + i, &y, sizeof y);
+  }
+}
+
+}  // namespace
+
+template <>
+const DropoutKernels& kernels_for<DropoutKernels, Isa::plain>() {
+  using F = float;
+  using H = Float16;
+  using B = BFloat16;
+  using D = double;
+  static constexpr DropoutKernels table{portable,
+                                        grid,
+                                        {{apply<F, F>, apply<F, H>, apply<F, B>, apply<F, D>},
+                                         {apply<H, F>, apply<H, H>, apply<H, B>, apply<H, D>},
+                                         {apply<B, F>, apply<B, H>, apply<B, B>, apply<B, D>},
+                                         {apply<D, F>, apply<D, H>, apply<D, B>, apply<D, D>}}};
+  return table;
+}
+
+}  // namespace samedice::cpu

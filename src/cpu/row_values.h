@@ -1,0 +1,72 @@
+// Reads and writes tensors that have one value a row, whatever their type and strides.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+
+#include "cpu/axes.h"
+#include "math/convert.h"
+#include "plan/dtypes.h"
+
+namespace samedice::cpu {
+
+// Rows are numbered in row-major order. An absent tensor reads as `fallback` and ignores writes.
+template <class Void>
+class RowValues {
+ public:
+  explicit RowValues(const std::optional<BasicView<Void>>& view) {
+    if (!view) return;
+    data_ = view->data;
+    dtype_ = view->dtype;
+    axes_ = Axes<1>(view->shape, {&view->strides}).template joined<0>();
+  }
+
+  explicit operator bool() const { return data_ != nullptr; }
+
+  void read(std::int64_t begin, std::int64_t count, double* to, double fallback) const {
+    if (data_ == nullptr) return void(std::fill_n(to, count, fallback));
+    plan::visit_floating(dtype_, [&]<class T>(T) {
+      each<const T>(begin, count, [to](std::int64_t i, T x) { to[i] = math::widen(x); });
+    });
+  }
+
+  void read(std::int64_t begin, std::int64_t count, std::int64_t* to) const {
+    const auto take = [to](std::int64_t i, std::int64_t x) { to[i] = x; };
+    if (dtype_ == DType::i64) return each<const std::int64_t>(begin, count, take);
+    if (dtype_ == DType::i32) return each<const std::int32_t>(begin, count, take);
+    each<const std::uint8_t>(begin, count, take);
+  }
+
+  // Row begin + i gets value(i).
+  template <class Value>
+  void write(std::int64_t begin, std::int64_t count, Value value) const {
+    if (data_ == nullptr) return;
+    if constexpr (std::is_integral_v<decltype(value(0))>) {
+      each<std::int64_t>(begin, count, [&](std::int64_t i, std::int64_t& x) { x = value(i); });
+    } else {
+      plan::visit_floating(dtype_, [&]<class T>(T) {
+        each<T>(begin, count, [&](std::int64_t i, T& x) { x = math::narrow<T>(value(i)); });
+      });
+    }
+  }
+
+ private:
+  template <class T, class Visit>
+  void each(std::int64_t begin, std::int64_t count, Visit visit) const {
+    const std::int64_t stride = axes_.inner().strides[0];
+    axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
+      T* first = static_cast<T*>(data_) + at[0];
+      for (std::int64_t i = 0; i < length; ++i) visit(done + i, first[i * stride]);
+    });
+  }
+
+  Void* data_ = nullptr;
+  DType dtype_ = DType::f32;
+  Axes<1> axes_{};
+};
+
+using RowReader = RowValues<const void>;
+using RowWriter = RowValues<void>;
+
+}  // namespace samedice::cpu

@@ -1,0 +1,209 @@
+#include "cpu/dropout.h"
+
+#include "cpu/simd/philox.h"
+
+namespace samedice::cpu {
+namespace simd {
+namespace {
+
+// ---- Deciding
+
+// One bit a lane.
+template <class D>
+SAMEDICE_INLINE std::uint64_t mask_bits(D d, hn::Mask<D> mask) {
+  std::uint8_t bytes[8] = {};
+  hn::StoreMaskBits(d, mask, bytes);
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, bytes, (hn::MaxLanes(D()) + 7) / 8);
+  return bits;
+}
+
+// Puts `width` bits, a power of two, at a multiple of that. Bytes are filled in order.
+template <int width>
+SAMEDICE_INLINE void put_bits(std::uint8_t* to, std::int64_t bit, std::uint64_t bits) {
+  const auto at = static_cast<std::uint64_t>(bit);
+  if constexpr (width >= 8) {
+    std::memcpy(to + at / 8, &bits, width / 8);
+  } else {
+    to[at / 8] = (at % 8 == 0 ? 0 : to[at / 8]) | bits << at % 8;
+  }
+}
+
+// Bit i is set where lane i of a, then of b, is above the threshold; a tie may go either way.
+SAMEDICE_INLINE void put_above(std::uint8_t* to, V16 a, V16 b, V16 threshold) {
+#if HWY_TARGET == HWY_AVX2
+  // Packing both comparisons takes one movemask; Highway would take two, and two PEXTs.
+  const __m256i packed =
+      _mm256_packs_epi16((hn::Max(a, threshold) == a).raw, (hn::Max(b, threshold) == b).raw);
+  put_bits<32>(to, 0, _mm256_movemask_epi8(_mm256_permute4x64_epi64(packed, 0xD8)));
+#else
+  put_bits<2 * lanes>(to, 0, mask_bits(d16, threshold < a));
+  put_bits<2 * lanes>(to, 2 * lanes, mask_bits(d16, threshold < b));
+#endif
+}
+
+// Compares the upper halves of the draws alone. A tie needs the lower half too, so the plain
+// kernel redoes the blocks around one.
+template <int rounds>
+void portable_rounds(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
+                     std::uint8_t* bits) {
+  Blocks counters = splat_counter(rule.portable.counter(math::Use::dropout_upper, first));
+  counters.w[0] += interleaved_lanes();
+  const V16 threshold = hn::Set(d16, static_cast<std::uint16_t>(rule.threshold >> 16));
+  V16 nearest = hn::Set(d16, 0xFFFF);
+  for_each_group<rounds, 0>(rule.portable.seed, counters, blocks_per_vector, blocks,
+                            [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                              const OrderedWords words = in_order(group);
+                              const V16 a = hn::BitCast(d16, words.first);
+                              const V16 b = hn::BitCast(d16, words.second);
+                              nearest = hn::Min(nearest, hn::Min(a ^ threshold, b ^ threshold));
+                              put_above(bits + index, a, b, threshold);
+                            });
+  if (HWY_LIKELY(hn::AllFalse(d16, nearest == hn::Zero(d16)))) return;
+
+  // Finding the tie by a second pass keeps a branch out of the first.
+  for_each_group<rounds, 0>(
+      rule.portable.seed, counters, blocks_per_vector, blocks,
+      [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+        if (!hn::AllFalse(d16, hn::Or(hn::BitCast(d16, word_pairs(group, 0)) == threshold,
+                                      hn::BitCast(d16, word_pairs(group, 2)) == threshold))) {
+          kernels_for<DropoutKernels, Isa::plain>().portable(rule, first + index, blocks_per_vector,
+                                                             bits + index);
+        }
+      });
+}
+
+void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
+              std::uint8_t* bits) {
+  (rule.portable.rounds == 7 ? portable_rounds<7> : portable_rounds<10>)(rule, first, blocks, bits);
+}
+
+// Widths 4 and 8 use whole blocks in order; at 8, a thread's two steps alternate.
+void grid_whole_blocks(const math::KeepRule& rule, std::int64_t step, std::int64_t first,
+                       std::int64_t threads, std::uint8_t* bits) {
+  const bool two = rule.grid.width == 8;
+  const math::Counter start = rule.grid.counter(first, step);
+  const V64 block = interleaved_lanes();
+  const V64 low = hn::Set(d64, start.low) + (block & hn::Set(d64, two ? 1 : 0));
+  const V64 thread = hn::Set(d64, start.high) + (two ? hn::ShiftRight<1>(block) : block);
+  const V32 limit = hn::Set(d32, rule.threshold);
+  for_each_group<10, 2>(
+      rule.grid.seed, {{low, swap_halves(low), thread, hn::Zero(d64)}},
+      two ? blocks_per_vector / 2 : blocks_per_vector, two ? 2 * threads : threads,
+      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+        const OrderedWords words = in_order(group);
+        put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
+        put_bits<lanes>(bits, 4 * index + lanes, mask_bits(d32, words.second < limit));
+      });
+}
+
+template <int width>
+void grid_parts(const math::KeepRule& rule, std::int64_t step, std::int64_t first,
+                std::int64_t threads, std::uint8_t* bits, std::int64_t plane) {
+  Blocks counters = splat_counter(rule.grid.counter(first, step));
+  counters.w[2] += hn::Iota(d64, 0);
+  const V32 limit = hn::Set(d32, rule.threshold);
+  for_each_group<10, 2>(
+      rule.grid.seed, counters, blocks_per_vector, threads,
+      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+        if constexpr (width == 2) {
+          put_bits<lanes>(bits, 2 * index, mask_bits(d32, word_pairs(group, 0) < limit));
+        } else {
+#pragma GCC unroll 2
+          for (int word = 0; word < 4; word += 2) {
+            const V32 two = hn::ConcatEven(d32, hn::BitCast(d32, group.w[word + 1]),
+                                           hn::BitCast(d32, group.w[word]));
+            const std::uint64_t kept = mask_bits(d32, two < limit);
+            constexpr int half = blocks_per_vector;
+            put_bits<half>(bits + word * plane, index, kept & ((1 << half) - 1));
+            put_bits<half>(bits + (word + 1) * plane, index, kept >> half);
+          }
+        }
+      });
+}
+
+void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
+          std::uint8_t* bits, std::int64_t plane) {
+  if (rule.grid.width == 1) return grid_parts<1>(rule, step, first, threads, bits, plane);
+  if (rule.grid.width == 2) return grid_parts<2>(rule, step, first, threads, bits, plane);
+  grid_whole_blocks(rule, step, first, threads, bits);
+}
+
+// ---- Applying
+
+// Lane i is set if bit `from + i` of `bits` is.
+SAMEDICE_INLINE hn::Mask<DF> lane_mask(std::uint32_t bits, std::int64_t from) {
+  if constexpr (isa == Isa::avx512) {
+    const std::uint64_t shifted = bits >> from;
+    return hn::LoadMaskBits(df, reinterpret_cast<const std::uint8_t*>(&shifted));
+  } else {
+    // One broadcast then serves all 32 bits.
+    const V32 lane_bit = hn::Set(d32, 1) << hn::Iota(d32, static_cast<std::uint32_t>(from));
+    return hn::RebindMask(df, hn::TestBit(hn::Set(d32, bits), lane_bit));
+  }
+}
+
+template <class In, class Out, bool multiplies>
+void apply_as(const In* input, Out* out, std::int64_t count, const std::uint8_t* bits,
+              std::int64_t bit, const ApplyOptions& options) {
+  constexpr std::int64_t step = 32;
+  constexpr std::int64_t prefetch_distance = 4096;
+  constexpr bool any_nan = !std::is_same_v<In, BFloat16>;
+  const VF scale = splat(static_cast<float>(options.scaling.scale));
+  const Store kind = store_kind(out, options.stream);
+  bits += bit / 8;
+  const auto bits_at = [bits, shift = bit % 8](std::int64_t i) SAMEDICE_INLINE_LAMBDA {
+    std::uint64_t word = 0;
+    std::memcpy(&word, bits + (i >> 3), sizeof word);
+    return static_cast<std::uint32_t>(word >> shift);
+  };
+  const auto result = [scale](VF x, hn::Mask<DF> kept) SAMEDICE_INLINE_LAMBDA {
+    return multiplies ? x * hn::IfThenElseZero(kept, scale) : hn::IfThenElseZero(kept, x * scale);
+  };
+
+  std::int64_t i = 0;
+  for (; i + step <= count; i += step) {
+    for (std::size_t line = 0; line < step * sizeof(In); line += 64) {
+      prefetch(input + i, prefetch_distance + static_cast<std::int64_t>(line));
+    }
+    const std::uint32_t kept = bits_at(i);
+#pragma GCC unroll 4
+    for (std::int64_t j = 0; j < step; j += 2 * lanes) {
+      const VF a = result(load(input + i + j), lane_mask(kept, j));
+      const VF b = result(load(input + i + j + lanes), lane_mask(kept, j + lanes));
+      store_two<any_nan>(a, b, out + i + j, kind);
+    }
+  }
+  if (i == count) return;
+  for (std::uint32_t kept = bits_at(i); i < count; i += lanes, kept >>= lanes) {
+    store(result(load(input + i, count - i), lane_mask(kept, 0)), out + i, count - i);
+  }
+}
+
+template <class In, class Out>
+void apply(const void* input, void* out, std::int64_t count, const std::uint8_t* bits,
+           std::int64_t bit, const ApplyOptions& options) {
+  (options.scaling.multiplies ? apply_as<In, Out, true>
+                              : apply_as<In, Out, false>)(static_cast<const In*>(input),
+                                                          static_cast<Out*>(out), count, bits, bit,
+                                                          options);
+}
+
+}  // namespace
+}  // namespace simd
+
+template <>
+const DropoutKernels& kernels_for<DropoutKernels, simd::isa>() {
+  using simd::apply;
+  using F = float;
+  using H = Float16;
+  using B = BFloat16;
+  static constexpr DropoutKernels table{simd::portable,
+                                        simd::grid,
+                                        {{apply<F, F>, apply<F, H>, apply<F, B>},
+                                         {apply<H, F>, apply<H, H>, apply<H, B>},
+                                         {apply<B, F>, apply<B, H>, apply<B, B>}}};
+  return table;
+}
+
+}  // namespace samedice::cpu

@@ -1,0 +1,233 @@
+#include <hwy/contrib/math/math-inl.h>
+
+#include <cmath>
+
+#include "cpu/simd/exp.h"
+#include "cpu/simd/transpose.h"
+#include "cpu/softmax_kernels.h"
+
+namespace samedice::cpu {
+namespace simd {
+namespace {
+
+constexpr std::int64_t pair = 2 * lanes;
+static_assert(pair <= real_slack);
+
+SAMEDICE_INLINE float total(VF v) { return hn::GetLane(hn::SumOfLanes(df, v)); }
+
+// Fetches what goes with the pair of vectors at element i.
+SAMEDICE_INLINE void fetch(const Prefetch& next, std::int64_t i) {
+  if (next.bytes == 0) return;
+  for (std::int64_t k = 0; k < pair; k += 16) {
+    prefetch(next.base, next.distance + (i + k) * next.bytes);
+  }
+}
+
+// Pads z to a whole vector with minus infinity, after the transform: a soft cap would bring the
+// padding back to life.
+template <class T, class Transform>
+SAMEDICE_INLINE float load_with(const T* logits, std::int64_t count, float* z,
+                                Transform transform) {
+  VF max[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
+  std::int64_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      const VF v = transform(load(logits + i + k * lanes));
+      store(v, z + i + k * lanes);
+      max[k] = hn::Max(max[k], v);
+    }
+  }
+  for (; i < count; i += lanes) {
+    const VF v = hn::IfThenElse(hn::FirstN(df, lesser(lanes, count - i)),
+                                transform(load(logits + i, count - i)), splat(-INFINITY));
+    store(v, z + i);
+    max[0] = hn::Max(max[0], v);
+  }
+  return hn::GetLane(hn::MaxOfLanes(df, hn::Max(hn::Max(max[0], max[1]), hn::Max(max[2], max[3]))));
+}
+
+template <class T>
+float load_logits(const void* data, std::int64_t count, const math::LogitTransform& transform,
+                  float* z, const Prefetch& /*next*/) {
+  const auto* logits = static_cast<const T*>(data);
+  if (transform.cap != 0) {
+    const VF cap = splat(static_cast<float>(transform.cap));
+    const VF scale = splat(static_cast<float>(transform.scale / transform.cap));
+    return load_with(logits, count, z, [=](VF x) SAMEDICE_INLINE_LAMBDA {
+      return hn::IfThenElse(is_number(x), cap * hn::Tanh(df, x * scale), x);
+    });
+  }
+  if (transform.scale == 1) {
+    return load_with(logits, count, z, [](VF x) SAMEDICE_INLINE_LAMBDA { return x; });
+  }
+  const VF scale = splat(static_cast<float>(transform.scale));
+  return load_with(logits, count, z, [=](VF x) SAMEDICE_INLINE_LAMBDA { return x * scale; });
+}
+
+enum class Extra { none, even_spread, any };
+
+template <Extra extra, bool keep_exps>
+RunSums<float> sum_as(float* z, std::int64_t count, float shift, const SumOptions<float>& options,
+                      Prefetch next) {
+  const float* const masses = options.mass;
+  const VF zero = hn::Zero(df);
+  RunSums<VF> even{zero, zero, zero, zero};
+  RunSums<VF> odd = even;
+  const auto add = [&](RunSums<VF>& sums, std::int64_t i, auto inside) SAMEDICE_INLINE_LAMBDA {
+    const VF d = load(z + i) - splat(shift);
+    const VF e = exp_nonpositive(d);
+    sums.exp += e;
+    if constexpr (keep_exps) store(e, z + i);
+    if constexpr (extra == Extra::even_spread) sums.spread += inside(d);
+    if constexpr (extra == Extra::any) {
+      const VF mass = inside(masses != nullptr ? load(masses + i) : splat(1));
+      sums.spread += weighted(mass, d);
+      sums.mass += mass;
+      sums.entropy = hn::MulAdd(e, finite_exponent(d), sums.entropy);
+    }
+  };
+  std::int64_t i = 0;
+  for (; i + pair <= count; i += pair) {
+    fetch(next, i);
+    add(even, i, [](VF v) SAMEDICE_INLINE_LAMBDA { return v; });
+    add(odd, i + lanes, [](VF v) SAMEDICE_INLINE_LAMBDA { return v; });
+  }
+  for (; i < count; i += lanes) {
+    const auto some = hn::FirstN(df, lesser(lanes, count - i));
+    add(even, i, [some](VF v) SAMEDICE_INLINE_LAMBDA { return hn::IfThenElseZero(some, v); });
+  }
+
+  RunSums<float> sums{total(even.exp + odd.exp), 0, 0, 0};
+  if (options.spread) {
+    sums.spread = total(even.spread + odd.spread);
+    sums.mass = extra == Extra::any ? total(even.mass + odd.mass) : static_cast<float>(count);
+  }
+  if (options.entropy) sums.entropy = total(even.entropy + odd.entropy);
+  return sums;
+}
+
+template <bool keep_exps>
+SAMEDICE_INLINE auto sum_for(const SumOptions<float>& options) {
+  if (options.entropy || options.mass != nullptr) return sum_as<Extra::any, keep_exps>;
+  return options.spread ? sum_as<Extra::even_spread, keep_exps> : sum_as<Extra::none, keep_exps>;
+}
+
+RunSums<float> sum(float* z, std::int64_t count, float shift, const SumOptions<float>& options,
+                   bool keep_exps, const Prefetch& next) {
+  return (keep_exps ? sum_for<true>(options) : sum_for<false>(options))(z, count, shift, options,
+                                                                        next);
+}
+
+std::int64_t find(const float* z, std::int64_t count, float value) {
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const std::int64_t lane = hn::FindFirstTrue(df, load(z + i) == splat(value));
+    if (lane >= 0) return i + lane < count ? i + lane : -1;
+  }
+  return -1;
+}
+
+// Stores value(i, near) for each vector; `near` is false where element `special` cannot be in it.
+template <class T, class Value>
+SAMEDICE_INLINE void write_run(const RunOut& run, std::int64_t special, Value value) {
+  T* const out = static_cast<T*>(run.data);
+  const std::int64_t count = run.count;
+  const Prefetch next = run.next;
+  const auto write_some = [&](std::int64_t i, std::int64_t end) SAMEDICE_INLINE_LAMBDA {
+    for (; i < end; i += lanes) store(value(i, true), out + i, end - i);
+  };
+  std::int64_t i = 0;
+  Store kind = Store::cached;
+  // The ends of a run share cache lines with its neighbours, which short runs cannot make up for.
+  if (run.stream && count >= 256) {
+    kind = Store::streamed;
+    i = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(out) % 64 / sizeof(T));
+    if (!aligned(out + count, 64)) prefetch(out + count, 0);
+    write_some(0, i);
+  }
+  for (const std::int64_t head = i; i + pair <= count; i += pair) {
+    fetch(next, i - head);
+    if (HWY_UNLIKELY(static_cast<std::uint64_t>(special - i) < pair)) {
+      store_two(value(i, true), value(i + lanes, true), out + i, kind);
+    } else {
+      store_two(value(i, false), value(i + lanes, false), out + i, kind);
+    }
+  }
+  write_some(i, count);
+}
+
+template <class T>
+void log_probs(const float* z, float max, float log_sum, const RunOut& out) {
+  write_run<T>(out, -1, [=](std::int64_t i, bool) SAMEDICE_INLINE_LAMBDA {
+    return (load(z + i) - splat(max)) - splat(log_sum);
+  });
+}
+
+template <class T, bool exponentiated>
+void gradient_as(GradientRun<float> run, const RunOut& out) {
+  const math::GradientFactors<VF> factors{splat(run.factors.prob), splat(run.factors.slope),
+                                          splat(run.factors.spread), splat(run.factors.target)};
+  const std::int64_t target = run.target >= 0 && run.target < out.count ? run.target : -1;
+  write_run<T>(out, target, [=](std::int64_t i, bool near) SAMEDICE_INLINE_LAMBDA {
+    VF taken = run.mass != nullptr ? factors.spread * load(run.mass + i) : factors.spread;
+    if (near) {
+      const auto here = hn::Iota(df, 0) == splat(static_cast<float>(target - i));
+      taken += hn::IfThenElseZero(here, factors.target);
+    }
+    const VF v = load(run.values + i);
+    if constexpr (exponentiated) return math::logit_gradient(v, factors.prob, taken);
+    const VF d = v - splat(run.shift);
+    const VF result = math::logit_gradient(
+        exp_nonpositive(d), hn::MulAdd(factors.slope, finite_exponent(d), factors.prob), taken);
+    return run.cap != 0 ? result * math::softcap_slope(v, splat(run.cap), splat(1)) : result;
+  });
+}
+
+template <class T>
+void gradient(const GradientRun<float>& run, const RunOut& out) {
+  (run.exponentiated ? gradient_as<T, true> : gradient_as<T, false>)(run, out);
+}
+
+SAMEDICE_INLINE const SoftmaxKernels<float>& plain() {
+  return kernels_for<SoftmaxKernels<float>, Isa::plain>();
+}
+
+template <class T>
+void gather(const void* data, const Matrix& matrix, float* to, std::int64_t pitch) {
+  if constexpr (sizeof(T) <= 4) {
+    const auto* from = static_cast<const T*>(data);
+    if (matrix.strides[1] == 1) return gather_straight(from, matrix, to, pitch);
+    if (matrix.strides[0] == 1) return gather_transposed(from, matrix, to, pitch);
+  }
+  constexpr int type = static_cast<int>(dtype_of<T>());
+  plain().gather[type](data, matrix, to, pitch);
+}
+
+template <class T>
+void scatter(const float* from, std::int64_t pitch, void* data, const Matrix& matrix) {
+  auto* to = static_cast<T*>(data);
+  if (matrix.strides[1] == 1) return scatter_straight(from, pitch, to, matrix);
+  if (matrix.strides[0] == 1) return scatter_transposed(from, pitch, to, matrix);
+  constexpr int type = static_cast<int>(dtype_of<T>());
+  plain().scatter[type](from, pitch, data, matrix);
+}
+
+// f64 is only ever gathered, as the probabilities that go with narrower logits.
+template <class... T>
+constexpr SoftmaxKernels<float> table_of{{load_logits<T>...},
+                                         sum,
+                                         find,
+                                         {log_probs<T>...},
+                                         {gradient<T>...},
+                                         {gather<T>..., gather<double>},
+                                         {scatter<T>...}};
+
+}  // namespace
+}  // namespace simd
+
+template <>
+const SoftmaxKernels<float>& kernels_for<SoftmaxKernels<float>, simd::isa>() {
+  return simd::table_of<float, Float16, BFloat16>;
+}
+
+}  // namespace samedice::cpu

@@ -1,0 +1,94 @@
+#include <hwy/contrib/math/math-inl.h>
+
+#include <cmath>
+
+#include "cpu/simd/exp.h"
+#include "cpu/softmax_kernels.h"
+
+namespace samedice::cpu {
+namespace simd {
+namespace {
+
+SAMEDICE_INLINE VF shift_for(VF max) { return hn::IfThenZeroElse(max == splat(-INFINITY), max); }
+
+template <bool extras>
+void sum_as(Panel& panel, const SumOptions<float> options) {
+  const std::int64_t end = panel.classes * panel_pitch;
+  for (std::int64_t r = 0, rows = panel.rows; r < rows; r += lanes) {
+    const float* const z = panel.z + r;
+    float* const exps = panel.exps + r;
+    VF max = splat(-INFINITY);
+    for (std::int64_t at = 0; at < end; at += panel_pitch) max = hn::Max(max, load(z + at));
+    const VF shift = shift_for(max);
+    VF sum = hn::Zero(df);
+    VF spread = sum;
+    VF entropy = sum;
+    for (std::int64_t at = 0, c = 0; at < end; at += panel_pitch, ++c) {
+      const VF d = load(z + at) - shift;
+      const VF e = exp_nonpositive(d);
+      store(e, exps + at);
+      sum += e;
+      if constexpr (extras) {
+        spread += options.mass != nullptr ? weighted(splat(options.mass[c]), d) : d;
+        entropy = hn::MulAdd(e, finite_exponent(d), entropy);
+      }
+    }
+    store(max, panel.max + r);
+    store(sum, panel.sum_exp + r);
+    // Highway's logarithm takes neither 0 nor NaN; the sum is at least 1 otherwise.
+    const VF unusual = hn::IfThenElse(is_number(sum), splat(-INFINITY), sum);
+    store(hn::IfThenElse(sum > hn::Zero(df), hn::Log(df, sum), unusual), panel.log_sum + r);
+    if (options.spread) store(spread, panel.spread_sum + r);
+    if (options.entropy) store(entropy, panel.entropy_sum + r);
+  }
+}
+
+void sum(Panel& panel, const SumOptions<float>& options) {
+  (options.spread || options.entropy ? sum_as<true> : sum_as<false>)(panel, options);
+}
+
+void gradient(Panel& panel, const float* mass, float cap, bool sloped) {
+  for (std::int64_t r = 0, rows = panel.rows; r < rows; r += lanes) {
+    const math::GradientFactors<VF> factors{
+        load(panel.factors.prob + r), load(panel.factors.slope + r), load(panel.factors.spread + r),
+        load(panel.factors.target + r)};
+    const VF shift = shift_for(load(panel.max + r));
+    VF to_target = load(panel.target + r);
+    const float* z = panel.z + r;
+    float* exps = panel.exps + r;
+    for (std::int64_t c = 0, classes = panel.classes; c < classes; ++c) {
+      const VF spread = mass != nullptr ? factors.spread * splat(mass[c]) : factors.spread;
+      const VF taken = spread + hn::IfThenElseZero(to_target == hn::Zero(df), factors.target);
+      VF factor = factors.prob;
+      if (sloped) factor = hn::MulAdd(factors.slope, finite_exponent(load(z) - shift), factor);
+      VF result = math::logit_gradient(load(exps), factor, taken);
+      if (cap != 0) result *= math::softcap_slope(load(z), splat(cap), splat(1));
+      store(result, exps);
+      to_target -= splat(1);
+      z += panel_pitch;
+      exps += panel_pitch;
+    }
+  }
+}
+
+void log_probs(Panel& panel) {
+  for (std::int64_t r = 0; r < panel.rows; r += lanes) {
+    const VF max = load(panel.max + r);
+    const VF log_sum = load(panel.log_sum + r);
+    for (std::int64_t c = 0; c < panel.classes; ++c) {
+      float* z = panel.z + c * panel_pitch + r;
+      store((load(z) - max) - log_sum, z);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace simd
+
+template <>
+const PanelKernels& kernels_for<PanelKernels, simd::isa>() {
+  static constexpr PanelKernels table{simd::sum, simd::gradient, simd::log_probs};
+  return table;
+}
+
+}  // namespace samedice::cpu

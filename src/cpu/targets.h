@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/row_values.h"
+#include "plan/softmax.h"
+
+namespace samedice::cpu {
+
+// What stands in for a row's class where it has none.
+inline constexpr std::int64_t target_is_soft = -1;
+inline constexpr std::int64_t target_is_ignored = -2;
+inline constexpr std::int64_t target_is_bad = -3;
+
+class Targets {
+ public:
+  explicit Targets(const plan::Softmax& plan)
+      : plan_(plan), values_(plan.probabilities ? std::nullopt : std::optional(plan.target)) {}
+
+  // Each row's class, or one of the constants above.
+  void read(std::int64_t begin, std::int64_t count, std::int64_t* to) const;
+
+  double weight(std::int64_t target) const {
+    if (!plan_.weight) return 1;
+    return plan::visit_floating(plan_.weight->dtype, [&]<class T>(T) -> double {
+      return math::widen(
+          static_cast<const T*>(plan_.weight->data)[target * plan_.weight->strides[0]]);
+    });
+  }
+
+  plan::TargetScan scan() const;
+
+ private:
+  const plan::Softmax& plan_;
+  RowReader values_;
+};
+
+}  // namespace samedice::cpu

@@ -1,0 +1,65 @@
+// Which elements dropout keeps, and what becomes of them.
+#pragma once
+
+#include <cstdint>
+
+#include "math/grid_stream.h"
+#include "math/portable_stream.h"
+
+namespace samedice::math {
+
+struct KeepRule {
+  enum class Kind : std::uint8_t {
+    all,
+    none,
+    portable,  // kept when the 32-bit draw is at least `threshold`
+    grid,      // kept when the word is below `threshold`
+    grid_f64,  // kept when the f64 uniform is below `keep`
+  };
+  Kind kind = Kind::all;
+  PortableStream portable{};
+  GridStream grid{};
+  std::uint32_t threshold = 0;
+  double keep = 1;
+};
+
+// For p below 1.
+SAMEDICE_INLINE std::uint32_t portable_threshold(double p) {
+  return static_cast<std::uint32_t>(p * 0x1p32);
+}
+
+// The mask byte of elements 8 * index to 8 * index + 7.
+SAMEDICE_INLINE std::uint8_t portable_keep_byte(const PortableStream& stream,
+                                                std::uint32_t threshold, std::uint64_t index) {
+  const Block upper = stream.block(Use::dropout_upper, index);
+  unsigned byte = 0;
+  for (int slot = 0; slot < 8; ++slot) {
+    std::uint32_t draw = slot_of(upper, slot) << 16;
+    // The lower half decides only a tie, once in 65,536 elements.
+    if (draw >> 16 == threshold >> 16) {
+      draw |= slot_of(stream.block(Use::dropout_lower, index), slot);
+    }
+    byte |= (draw >= threshold ? 1u : 0u) << slot;
+  }
+  return static_cast<std::uint8_t>(byte);
+}
+
+SAMEDICE_INLINE bool grid_f64_keeps(const KeepRule& rule, std::int64_t i) {
+  const GridPlace at = rule.grid.place_f64(i);
+  const Block block = rule.grid.block(at.thread, at.step);
+  return grid_uniform_f64(block.w[at.word], block.w[at.word + 1]) < rule.keep;
+}
+
+struct Scaling {
+  double scale = 1;  // rounded to f32 unless a tensor is f64
+  // PyTorch multiplies a dropped element by 0, so -3 gives -0 and an infinity NaN. Otherwise +0.
+  bool multiplies = false;
+};
+
+template <class Real>
+SAMEDICE_INLINE Real dropout_value(Real x, bool kept, Real scale, bool multiplies) {
+  if (kept) return x * scale;
+  return multiplies ? x * Real{0} : Real{0};
+}
+
+}  // namespace samedice::math

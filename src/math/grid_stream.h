@@ -1,0 +1,81 @@
+// How PyTorch's CUDA kernels deal Philox words to elements: by the launch grid, so by the GPU.
+#pragma once
+
+#include <cstdint>
+
+#include "math/philox.h"
+
+namespace samedice::math {
+
+// The threads launched for n elements.
+SAMEDICE_INLINE std::int64_t grid_threads(std::int64_t n, int sm_count, int threads_per_sm) {
+  constexpr std::int64_t block = 256;
+  const std::int64_t resident = sm_count * (threads_per_sm / block);
+  const std::int64_t needed = n > 0 ? ceil_div(n, block) : 1;
+  return block * (needed < resident ? needed : resident);
+}
+
+// How far a call moves the offset, when one block serves `per_block` elements. Dropout counts 4
+// whatever its width, so widths 2 and 8 reserve too little; a replay keeps that flaw.
+SAMEDICE_INLINE std::uint64_t grid_increment(std::int64_t n, std::int64_t threads, int per_block) {
+  return 4 * static_cast<std::uint64_t>(ceil_div(n, per_block * threads));
+}
+
+struct GridPlace {
+  std::int64_t thread;
+  std::int64_t step;  // which of that thread's blocks
+  int word;
+};
+
+struct GridStream {
+  std::uint64_t seed;
+  std::uint64_t offset;
+  std::int64_t threads;
+  int width;  // consecutive elements that one thread takes: 1, 2, 4 or 8
+
+  SAMEDICE_INLINE GridPlace place(std::int64_t i) const {
+    const std::int64_t thread = i / width % threads;
+    const std::int64_t turn = i / width / threads;
+    if (width == 1) return {thread, turn / 4, static_cast<int>(turn % 4)};
+    const int lane = static_cast<int>(i % width);
+    return {thread, width == 8 ? 2 * turn + lane / 4 : turn, lane % 4};
+  }
+  // An f64 uniform takes two words, `word` and the next.
+  SAMEDICE_INLINE GridPlace place_f64(std::int64_t i) const {
+    const std::int64_t turn = i / threads;
+    return {i % threads, turn / 2, static_cast<int>(turn % 2 * 2)};
+  }
+  // The step never carries into the thread's half.
+  SAMEDICE_INLINE Counter counter(std::int64_t thread, std::int64_t step) const {
+    return {offset / 4 + static_cast<std::uint64_t>(step), static_cast<std::uint64_t>(thread)};
+  }
+  SAMEDICE_INLINE Block block(std::int64_t thread, std::int64_t step) const {
+    return philox(seed, counter(thread, step));
+  }
+};
+
+// cuRAND's uniform numbers, in (0, 1].
+SAMEDICE_INLINE float grid_uniform(std::uint32_t word) {
+  return static_cast<float>(word) * 0x1p-32f + 0x1p-33f;
+}
+SAMEDICE_INLINE double grid_uniform_f64(std::uint32_t a, std::uint32_t b) {
+  return static_cast<double>(a ^ std::uint64_t{b} << 21) * 0x1p-53 + 0x1p-54;
+}
+
+// The L for which grid_uniform(word) < bound exactly when word < L, for a bound of at most 1.
+// Rounding makes it differ from bound * 2^32.
+SAMEDICE_INLINE std::uint32_t grid_limit(double bound) {
+  std::uint32_t low = 0;
+  std::uint32_t high = 0xFFFFFFFF;  // its uniform is 1
+  while (low < high) {
+    const std::uint32_t middle = low + (high - low) / 2;
+    if (grid_uniform(middle) < bound) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+}  // namespace samedice::math

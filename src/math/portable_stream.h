@@ -1,0 +1,32 @@
+// The portable profiles' counters. docs/portable-stream.md is the definition; these bits are
+// frozen.
+#pragma once
+
+#include <cstdint>
+
+#include "math/philox.h"
+
+namespace samedice::math {
+
+// The top four bits of a block's number, so that no two distributions share bits.
+enum class Use : std::uint8_t { uniform = 0, dropout_upper = 1, dropout_lower = 2 };
+
+struct PortableStream {
+  std::uint64_t seed;
+  std::uint64_t offset;
+  int rounds;
+
+  SAMEDICE_INLINE Counter counter(Use use, std::uint64_t index) const {
+    return {static_cast<std::uint64_t>(use) << 60 | index, offset};
+  }
+  SAMEDICE_INLINE Block block(Use use, std::uint64_t index) const {
+    return philox(seed, counter(use, index), rounds);
+  }
+};
+
+// One of a block's eight 16-bit slots, the low half of a word first.
+SAMEDICE_INLINE std::uint32_t slot_of(const Block& block, int slot) {
+  return block.w[slot / 2] >> (slot % 2 * 16) & 0xFFFF;
+}
+
+}  // namespace samedice::math

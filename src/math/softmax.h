@@ -1,0 +1,117 @@
+// What cross-entropy and token statistics share: the row summary's algebra and the form of the
+// gradient.
+#pragma once
+
+#include <cmath>
+
+#include "math/inline.h"
+#include "samedice/row_summary.h"
+
+namespace samedice::math {
+
+// z = cap * tanh(scale * x / cap), or scale * x when cap is 0.
+struct LogitTransform {
+  double scale = 1;
+  double cap = 0;
+};
+
+// What to subtract from logits whose maximum is `max`. Minus infinity from itself would be NaN.
+template <class Real>
+SAMEDICE_INLINE Real shift_for(Real max) {
+  return max == -static_cast<Real>(INFINITY) ? Real{0} : max;
+}
+
+// a * b, except that no weight on an infinite term gives 0.
+SAMEDICE_INLINE double weighted(double a, double b) {
+  return a == 0 && (b == INFINITY || b == -INFINITY) ? 0 : a * b;
+}
+
+// The same classes, summarised against a maximum that is at least their own.
+SAMEDICE_INLINE RowSummary rebased(RowSummary s, double max) {
+  if (s.max == max) return s;
+  const double step = shift_for(s.max) - shift_for(max);
+  const double factor = std::exp(s.max - shift_for(max));
+  s.entropy_sum = weighted(factor, s.entropy_sum + weighted(s.sum_exp, step));
+  s.spread_sum += weighted(s.spread_mass, step);
+  s.sum_exp *= factor;
+  s.max = max;
+  return s;
+}
+
+SAMEDICE_INLINE RowSummary merge_summaries(const RowSummary& first, const RowSummary& second) {
+  const bool second_wins =
+      second.max > first.max || (second.max == first.max && second.argmax >= 0 &&
+                                 (first.argmax < 0 || second.argmax < first.argmax));
+  const RowSummary& winner = second_wins ? second : first;
+  const RowSummary a = rebased(first, winner.max);
+  const RowSummary b = rebased(second, winner.max);
+  return {winner.max,
+          a.sum_exp + b.sum_exp,
+          a.target_logit + b.target_logit,
+          a.spread_sum + b.spread_sum,
+          a.spread_mass + b.spread_mass,
+          a.entropy_sum + b.entropy_sum,
+          winner.argmax};
+}
+
+// A whole row's summary. Its maximum and logarithm stay apart, because their sum would lose the
+// logarithm next to a logit like -3e38.
+struct Softmax {
+  RowSummary summary;
+  double log_sum;  // log(sum_exp)
+
+  SAMEDICE_INLINE double lse() const { return summary.max + log_sum; }
+  SAMEDICE_INLINE double target_log_prob() const {
+    return (summary.target_logit - summary.max) - log_sum;
+  }
+  SAMEDICE_INLINE double entropy() const { return log_sum - summary.entropy_sum / summary.sum_exp; }
+};
+
+// Every gradient here is, with p the probabilities, d = z - max and a the spread target:
+//   dL/dz[c] = p[c] * (prob + slope * d[c]) - spread * a[c] - target * (c is the target)
+struct GradientForm {
+  double prob = 0;
+  double slope = 0;
+  double spread = 0;
+  double target = 0;
+};
+
+// A GradientForm for one run of a row's classes, in the terms that a kernel has at hand: e and d
+// are taken against the run's own maximum, and the logit scale is folded in. Value is a number or
+// a vector of them.
+template <class Value>
+struct GradientFactors {
+  Value prob, slope, spread, target;
+};
+
+// `spread_unit` is what turns the kernel's masses into the spread target.
+template <class Real>
+SAMEDICE_INLINE GradientFactors<Real> gradient_factors(const GradientForm& form,
+                                                       const RowSummary& row, double run_max,
+                                                       double spread_unit, double logit_scale) {
+  double to_prob = logit_scale / row.sum_exp;
+  double prob = form.prob;
+  if (run_max != row.max) {
+    to_prob *= std::exp(run_max - shift_for(row.max));
+    if (form.slope != 0 && to_prob != 0) prob += form.slope * (run_max - row.max);
+  }
+  return {static_cast<Real>(to_prob * prob), static_cast<Real>(to_prob * form.slope),
+          static_cast<Real>(logit_scale * form.spread * spread_unit),
+          static_cast<Real>(logit_scale * form.target)};
+}
+
+// Before the soft cap's slope. `factor` is prob + slope * d, and `taken` is the spread term plus,
+// at the target, the target term. The difference is formed before any rounding to 16 bits, since
+// p - 1 cancels.
+template <class Value>
+SAMEDICE_INLINE Value logit_gradient(Value e, Value factor, Value taken) {
+  return e * factor - taken;
+}
+
+template <class Value>
+SAMEDICE_INLINE Value softcap_slope(Value z, Value cap, Value one) {
+  const Value tanh = z / cap;
+  return (one - tanh) * (one + tanh);
+}
+
+}  // namespace samedice::math

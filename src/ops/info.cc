@@ -1,0 +1,38 @@
+#include "samedice/info.h"
+
+#include <algorithm>
+
+#include "cpu/dispatch.h"
+#include "cpu/parallel.h"
+#include "ops/check.h"
+
+namespace samedice {
+
+Info info() {
+  return {SAMEDICE_VERSION, cpu::active_isa(), cpu::max_threads(), cpu::has_simd, false};
+}
+
+std::string_view name_of(Isa isa) {
+  const auto index = static_cast<std::size_t>(isa);
+  return index < cpu::isa_names.size() ? cpu::isa_names[index] : "unknown";
+}
+
+std::vector<Isa> available_isas() { return cpu::available_isas(); }
+
+void set_isa(Isa isa) {
+  const std::vector<Isa> available = available_isas();
+  std::string names;
+  for (const Isa each : available) names += (names.empty() ? "" : ", ") + ops::text(name_of(each));
+  ops::Check("set_isa").require(std::count(available.begin(), available.end(), isa) > 0, "isa is ",
+                                name_of(isa), "; available here: ", names);
+  cpu::activate(isa);
+}
+
+void set_threads(int threads) {
+  ops::Check("set_threads")
+      .require(threads >= 1 && threads <= 4096, "threads is ", threads,
+               "; it must be in [1, 4096]");
+  cpu::set_threads(threads);
+}
+
+}  // namespace samedice

@@ -1,0 +1,13 @@
+#include "samedice/row_summary.h"
+
+#include "math/softmax.h"
+
+namespace samedice {
+
+static_assert(sizeof(RowSummary) == 7 * sizeof(double));
+
+RowSummary merge(const RowSummary& first, const RowSummary& second) {
+  return math::merge_summaries(first, second);
+}
+
+}  // namespace samedice

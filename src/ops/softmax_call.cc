@@ -1,0 +1,216 @@
+#include "ops/softmax_call.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/copy.h"
+#include "cpu/targets.h"
+#include "math/convert.h"
+#include "plan/dtypes.h"
+
+namespace samedice::ops {
+namespace {
+
+// One value seen at every index of `shape`.
+ConstView broadcast(const void* value, DType dtype, const Dims& shape) {
+  Dims strides = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) strides[axis] = 0;
+  return {value, {dtype, shape, strides}};
+}
+
+// Sets the classes that follow those of `view`, up to `width`.
+void fill_after(View view, std::int64_t width, float value) {
+  const int last = view.rank() - 1;
+  const std::int64_t used = view.shape[last];
+  view.shape[last] = width - used;
+  if (view.size() == 0) return;
+  view.data = static_cast<char*>(view.data) + used * view.strides[last] * size_of(view.dtype);
+  plan::visit_floating(view.dtype, [&]<class T>(T) {
+    const T stored = math::narrow<T>(value);
+    cpu::copy(broadcast(&stored, view.dtype, view.shape), view);
+  });
+}
+
+}  // namespace
+
+template <class Void>
+BasicView<Void> SoftmaxCall::classes_last(const BasicView<Void>& view) const {
+  BasicView<Void> moved(view.data,
+                        {view.dtype, plan_.row_shape, view.strides.without(class_axis_)});
+  moved.shape.push_back(classes_);
+  moved.strides.push_back(classes_ > 1 ? view.strides[class_axis_] : 1);
+  return moved;
+}
+
+void SoftmaxCall::input(std::string_view name, const ConstView& view) {
+  check.input(name, view);
+  arguments_.push_back({name, view});
+}
+
+void SoftmaxCall::output(std::string_view name, const ConstView& view, bool may_be_logits) {
+  check.output(name, view);
+  for (const Argument& other : arguments_) {
+    if (may_be_logits && &other == &arguments_.front()) {
+      check.in_place_or_disjoint(name, view, other.name, other.view);
+    } else {
+      check.disjoint(name, view, other.name, other.view);
+    }
+  }
+  arguments_.push_back({name, view});
+}
+
+void SoftmaxCall::logits(std::string_view name, const ConstView& logits, int class_axis,
+                         const std::optional<ClassSlice>& slice) {
+  input(name, logits);
+  check.floating(name, logits.dtype);
+  const int rank = logits.rank();
+  check.require(rank >= 1, name, " has shape []; it must have an axis of classes");
+  check.require(class_axis >= -rank && class_axis < rank, "class_axis is ", class_axis,
+                "; for shape ", logits.shape, " it must be in [", -rank, ", ", rank, ")");
+  class_axis_ = class_axis < 0 ? class_axis + rank : class_axis;
+  classes_ = plan_.total_classes = logits.shape[class_axis_];
+  if (slice) {
+    check.require(slice->first >= 0 && slice->total >= 0 && slice->total <= std::int64_t{1} << 53,
+                  "slice has first ", slice->first, " and total ", slice->total,
+                  "; both must be at least 0, and total at most 2^53");
+    plan_.first_class = std::min(slice->first, slice->total);
+    plan_.total_classes = slice->total;
+    classes_ = std::min(classes_, slice->total - plan_.first_class);
+  }
+  plan_.row_shape = logits.shape.without(class_axis_);
+  plan_.logits = classes_last(logits);
+}
+
+void SoftmaxCall::no_logits(const ConstView& target, std::int64_t classes) {
+  check.require(classes >= 0, "classes is ", classes, "; it must be at least 0");
+  plan_.row_shape = target.shape;
+  plan_.total_classes = classes;
+}
+
+void SoftmaxCall::transform(double scale, const std::optional<double>& softcap) {
+  // Within these bounds both, their quotient and their inverses are normal f32 numbers.
+  const auto usable = [](double x) { return x >= 1e-18 && x <= 1e18; };
+  check.require(usable(scale), "logit_scale is ", scale, "; it must be in [1e-18, 1e18]");
+  check.require(usable(softcap.value_or(1)), "softcap is ", softcap.value_or(1),
+                "; it must be in [1e-18, 1e18], or absent");
+  plan_.transform = {scale, softcap.value_or(0)};
+}
+
+void SoftmaxCall::target(const ConstView& target, std::int64_t ignore_index,
+                         bool allow_probabilities) {
+  input("target", target);
+  plan_.ignore_index = ignore_index;
+  plan_.probabilities = allow_probabilities && is_floating(target.dtype);
+  if (plan_.probabilities) {
+    if (target.shape != whole_logits().shape) {
+      check.fail(target.shape == plan_.row_shape ? Error::Kind::type : Error::Kind::value,
+                 "target has type ", target.dtype, " and shape ", target.shape,
+                 "; it must hold probabilities of shape ", whole_logits().shape,
+                 ", or int64, int32 or uint8 classes of shape ", plan_.row_shape);
+    }
+    plan_.target = classes_last(target);
+    return;
+  }
+  check.dtype("target", target.dtype, {DType::i64, DType::i32, DType::u8});
+  check_row_shape("target", target, false);
+  plan_.target = target;
+}
+
+void SoftmaxCall::weight(const std::optional<ConstView>& weight) {
+  if (!weight) return;
+  input("weight", *weight);
+  check.floating("weight", weight->dtype);
+  check.shape("weight", weight->shape, {plan_.total_classes}, "one for each class");
+  plan_.weight = weight;
+}
+
+ConstView SoftmaxCall::summary_view(std::span<const RowSummary> summaries) const {
+  const std::int64_t rows = element_count(plan_.row_shape);
+  check.require(summaries.size() == static_cast<std::size_t>(rows), "summaries has ",
+                summaries.size(), " entries; it must have ", rows, ", one for each row");
+  constexpr std::int64_t fields = sizeof(RowSummary) / sizeof(double);
+  return {summaries.data(), Layout(DType::f64, {rows, fields})};
+}
+
+void SoftmaxCall::given(std::span<const RowSummary> summaries) {
+  if (summaries.empty() && plan_.logits) return;
+  input("summaries", summary_view(summaries));
+  plan_.given = summaries;
+}
+
+void SoftmaxCall::require_whole_rows(std::string_view advice) const {
+  check.require(classes_ == plan_.total_classes || !plan_.given.empty() ||
+                    element_count(plan_.row_shape) == 0,
+                "slice covers ", classes_, " of ", plan_.total_classes, " classes; ", advice);
+}
+
+void SoftmaxCall::check_row_shape(std::string_view name, const ConstView& view,
+                                  bool reduced) const {
+  if (reduced) {
+    check.require(view.size() == 1, name, " has shape ", view.shape,
+                  "; under a mean or a sum it must have one element");
+  } else {
+    check.shape(name, view.shape, plan_.row_shape, "one for each row");
+  }
+}
+
+std::optional<ConstView> SoftmaxCall::row_input(std::string_view name,
+                                                const std::optional<ConstView>& view,
+                                                bool reduced) {
+  if (!view) return {};
+  input(name, *view);
+  check.floating(name, view->dtype);
+  check_row_shape(name, *view, reduced);
+  return reduced ? broadcast(view->data, view->dtype, plan_.row_shape) : *view;
+}
+
+void SoftmaxCall::row_output(std::string_view name, const std::optional<View>& view, bool reduced) {
+  if (!view) return;
+  output(name, *view);
+  check.floating(name, view->dtype);
+  check_row_shape(name, *view, reduced);
+}
+
+void SoftmaxCall::index_output(std::string_view name, const std::optional<View>& view) {
+  if (!view) return;
+  output(name, *view);
+  check.dtype(name, view->dtype, {DType::i64});
+  check_row_shape(name, *view, false);
+}
+
+void SoftmaxCall::summaries(std::span<RowSummary> summaries) {
+  output("summaries", summary_view(summaries));
+  plan_.summaries = summaries;
+}
+
+View SoftmaxCall::like_logits(std::string_view name, const View& view) {
+  check.layout(name, view);
+  check.dtype(name, view.dtype, {whole_logits().dtype});
+  check.shape(name, view.shape, whole_logits().shape, "the logits'");
+  output(name, view, true);
+  return classes_last(view);
+}
+
+void SoftmaxCall::log_probs(const View& view) { plan_.log_probs = like_logits("log_probs", view); }
+void SoftmaxCall::grad(const View& view) { plan_.grad = like_logits("grad", view); }
+
+plan::TargetScan SoftmaxCall::scan_targets(bool tolerate) const {
+  if (plan_.probabilities) {
+    const auto rows = static_cast<double>(element_count(plan_.row_shape));
+    return {{rows, rows}};
+  }
+  const plan::TargetScan scan = cpu::Targets(plan_).scan();
+  if (scan.bad_count > 0 && !tolerate) {
+    check.fail(Error::Kind::index, "target is ", scan.first_bad_value, " in row ",
+               scan.first_bad_row, "; it must be in [0, ", plan_.total_classes,
+               "), or equal ignore_index (", plan_.ignore_index, ")");
+  }
+  return scan;
+}
+
+void SoftmaxCall::fill_padding() const {
+  if (plan_.log_probs) fill_after(*plan_.log_probs, whole_logits().shape[class_axis_], -INFINITY);
+  if (plan_.grad) fill_after(*plan_.grad, whole_logits().shape[class_axis_], 0);
+}
+
+}  // namespace samedice::ops

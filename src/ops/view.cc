@@ -1,0 +1,79 @@
+#include "samedice/view.h"
+
+#include "cpu/copy.h"
+#include "ops/check.h"
+#include "ops/overlap.h"
+
+namespace samedice {
+namespace {
+
+void check_rank(std::size_t rank) {
+  ops::Check("samedice")
+      .require(rank <= max_rank, "a shape has ", rank, " dimensions; at most ", max_rank,
+               " are allowed");
+}
+
+}  // namespace
+
+Dims::Dims(std::span<const std::int64_t> values) {
+  check_rank(values.size());
+  for (const std::int64_t value : values) values_[size_++] = value;
+}
+
+void Dims::push_back(std::int64_t value) {
+  check_rank(size_ + 1);
+  values_[size_++] = value;
+}
+
+Dims Dims::without(int axis) const {
+  Dims rest;
+  for (int k = 0; k < size_; ++k) {
+    if (k != axis) rest.values_[rest.size_++] = values_[k];
+  }
+  return rest;
+}
+
+std::string to_string(const Dims& dims) {
+  std::string result = "[";
+  for (int k = 0; k < dims.size(); ++k) result += (k > 0 ? ", " : "") + std::to_string(dims[k]);
+  return result + "]";
+}
+
+std::int64_t element_count(const Dims& shape) {
+  // Zero counts as one at first, so that the strides of an empty tensor cannot overflow either.
+  std::int64_t count = 1;
+  bool empty = false;
+  for (const std::int64_t size : shape) {
+    empty = empty || size == 0;
+    const bool fits = size >= 0 &&
+                      !__builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) &&
+                      count < max_elements;
+    ops::Check("samedice")
+        .require(fits, "shape is ", shape,
+                 "; sizes must be at least 0, with fewer than 2^60 elements in all");
+  }
+  return empty ? 0 : count;
+}
+
+Dims row_major_strides(const Dims& shape) {
+  element_count(shape);
+  Dims strides = shape;
+  std::int64_t inner = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = inner;
+    inner *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+void copy(const ConstView& input, const View& out) {
+  const ops::Check check("copy");
+  check.input("input", input);
+  check.output("out", out);
+  check.dtype("out", out.dtype, {input.dtype});
+  check.shape("out", out.shape, input.shape, "the input's");
+  check.in_place_or_disjoint("out", out, "input", input);
+  if (!ops::same_elements(input, out)) cpu::copy(input, out);
+}
+
+}  // namespace samedice
