@@ -1,0 +1,6 @@
+
+# acl
+
+# cudnn
+
+# ascendc
