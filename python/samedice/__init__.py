@@ -1,0 +1,26 @@
+"""Philox random numbers, dropout and cross-entropy at memory speed, for NumPy and DLPack arrays.
+
+The PyTorch operators are in `samedice.torch`; importing this package does not import PyTorch.
+"""
+
+from samedice._cross_entropy import CrossEntropyResult, cross_entropy
+from samedice._dropout import dropout, dropout_backward
+from samedice._info import Info, info, warn_without_simd
+from samedice._philox import philox
+from samedice._profile import Profile, Shard
+
+__all__ = [
+    "CrossEntropyResult",
+    "Info",
+    "Profile",
+    "Shard",
+    "cross_entropy",
+    "dropout",
+    "dropout_backward",
+    "info",
+    "philox",
+]
+__version__ = info()["version"]
+
+warn_without_simd()
+del warn_without_simd

@@ -1,0 +1,88 @@
+"""The extension module. An array is a NumPy array or an unused DLPack capsule."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from samedice._info import Info
+
+_Array: TypeAlias = object
+
+def info() -> Info: ...
+def memory_of(
+    name: str, array: _Array
+) -> tuple[int, str, tuple[int, ...], tuple[int, ...], bool]: ...
+def advise_huge_pages(array: _Array) -> None: ...
+def philox(out: _Array, key: Sequence[int], counter: Sequence[int], rounds: int) -> None: ...
+
+class Profile:
+    @staticmethod
+    def named(name: str) -> Profile: ...
+    @staticmethod
+    def cuda(sm_count: int, threads_per_sm: int, torch_version: str) -> Profile: ...
+    @staticmethod
+    def names() -> list[str]: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def family(self) -> Literal["portable", "cuda", "ascend"]: ...
+    @property
+    def sm_count(self) -> int: ...
+    @property
+    def threads_per_sm(self) -> int: ...
+
+class Layout:
+    def __init__(self, dtype: str, shape: Sequence[int], strides: Sequence[int]) -> None: ...
+
+class DropoutOptions:
+    def __init__(
+        self,
+        p: float,
+        profile: str,
+        shared_axes: int = 0,
+        bernoulli_noise: bool = False,
+        global_shape: Sequence[int] | None = None,
+        origin: Sequence[int] | None = None,
+        seed: int = 0,
+        offset: int = 0,
+        storage_offset: int = 0,
+    ) -> None: ...
+
+def dropout(input: _Array, out: _Array, mask: _Array | None, options: DropoutOptions) -> None: ...
+def dropout_backward(grad: _Array, mask: _Array, out: _Array, options: DropoutOptions) -> None: ...
+def dropout_backward_redrawn(
+    grad: _Array, input: Layout, out: _Array, options: DropoutOptions
+) -> None: ...
+def dropout_mask(input: Layout, mask: _Array, options: DropoutOptions) -> None: ...
+def dropout_mask_bytes(shape: Sequence[int], options: DropoutOptions) -> int: ...
+def dropout_offset_increment(input: Layout, options: DropoutOptions) -> int: ...
+
+class CrossEntropyOptions:
+    def __init__(
+        self,
+        ignore_index: int,
+        reduction: str,
+        label_smoothing: float,
+        z_loss: float,
+        logit_scale: float,
+        softcap: float | None,
+        divisor: float | None,
+        class_axis: int,
+    ) -> None: ...
+
+def cross_entropy(
+    logits: _Array,
+    target: _Array,
+    weight: _Array | None,
+    options: CrossEntropyOptions,
+    loss: _Array,
+    z_loss: _Array | None = None,
+    grad: _Array | None = None,
+) -> None: ...
+def cross_entropy_backward(
+    logits: _Array,
+    target: _Array,
+    weight: _Array | None,
+    options: CrossEntropyOptions,
+    upstream: _Array,
+    grad: _Array,
+) -> None: ...

@@ -1,0 +1,154 @@
+"""The loss on the CPU: its autograd function and library operators.
+
+The operators end with the fields of `LossOptions`. Nothing is saved for backward but the arguments.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samedice import _arguments, _core
+from samedice._arguments import LossOptions
+from samedice.torch._cross_entropy_composed import composed_cross_entropy
+from samedice.torch._tensors import LIBRARY, capsule, fresh, is_direct
+
+_ARRAYS = "Tensor input, Tensor target, Tensor? weight, Tensor? divisor"
+_OPTIONS = (
+    "int ignore_index, str reduction, float label_smoothing, float z_loss, float logit_scale, "
+    "float? softcap"
+)
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
+LIBRARY.define(f"cross_entropy({_ARRAYS}, ScalarType dtype, {_OPTIONS}) -> Tensor", tags=_TAGS)
+LIBRARY.define(f"cross_entropy_backward(Tensor grad, {_ARRAYS}, {_OPTIONS}) -> Tensor", tags=_TAGS)
+cross_entropy = torch.ops.samedice.cross_entropy.default
+_cross_entropy_backward = torch.ops.samedice.cross_entropy_backward.default
+
+
+def _core_options(
+    input: Tensor, divisor: Tensor | None, options: LossOptions
+) -> _core.CrossEntropyOptions:
+    number = None if divisor is None else _arguments.positive("divisor", divisor.item())
+    return _core.CrossEntropyOptions(*options, number, min(input.dim() - 1, 1))
+
+
+def _empty_loss(input: Tensor, dtype: torch.dtype, options: LossOptions) -> Tensor:
+    per_row = options.reduction == "none" and input.dim() > 1
+    return input.new_empty(input.shape[:1] + input.shape[2:] if per_row else (), dtype=dtype)
+
+
+def forward_cpu(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    divisor: Tensor | None,
+    dtype: torch.dtype,
+    options: LossOptions,
+) -> Tensor:
+    """Compute the loss without autograd."""
+    loss = _empty_loss(input, dtype, options)
+    settings = _core_options(input, divisor, options)
+    _core.cross_entropy(capsule(input), capsule(target), capsule(weight), settings, capsule(loss))
+    return loss
+
+
+def _backward_cpu(
+    grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    divisor: Tensor | None,
+    options: LossOptions,
+    overwrite: bool = False,
+) -> Tensor:
+    out = input.detach() if overwrite else fresh(torch.empty_like(input))
+    settings = _core_options(input, divisor, options)
+    _core.cross_entropy_backward(
+        capsule(input), capsule(target), capsule(weight), settings, capsule(grad), capsule(out)
+    )
+    if overwrite:
+        # Any other operator that saved the logits now raises instead of reading the gradient.
+        torch.autograd.graph.increment_version(input)
+    return out
+
+
+def _input_gradient(
+    grad: Tensor, saved: tuple[Any, ...], options: LossOptions, overwrite: bool = False
+) -> Tensor:
+    input, target, weight, divisor = saved
+    if torch.is_grad_enabled():  # create_graph=True
+        loss = composed_cross_entropy(input, target, weight, divisor, grad.dtype, options)
+        return torch.autograd.grad(loss, input, grad, create_graph=True)[0]
+    if is_direct(grad, input):
+        return _backward_cpu(grad, input, target, weight, divisor, options, overwrite)
+    result: Tensor = _cross_entropy_backward(grad, input, target, weight, divisor, *options)
+    return result
+
+
+class DirectCrossEntropy(torch.autograd.Function):
+    """The loss of plain CPU tensors in eager mode."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None,
+        divisor: Tensor | None,
+        dtype: torch.dtype,
+        options: LossOptions,
+        overwrite: bool,
+    ) -> Tensor:
+        ctx.save_for_backward(input, target, weight, divisor)
+        ctx.options = options
+        ctx.overwrite = overwrite
+        return forward_cpu(input, target, weight, divisor, dtype, options)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        result = _input_gradient(grad, ctx.saved_tensors, ctx.options, ctx.overwrite)
+        return result, None, None, None, None, None, None
+
+
+@torch.library.impl("samedice::cross_entropy", "cpu", lib=LIBRARY)
+def _cross_entropy_kernel(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    divisor: Tensor | None,
+    dtype: torch.dtype,
+    *fields: Any,
+) -> Tensor:
+    return forward_cpu(input, target, weight, divisor, dtype, LossOptions(*fields))
+
+
+@torch.library.register_fake("samedice::cross_entropy", lib=LIBRARY)
+def _cross_entropy_fake(input: Tensor, *others: Any) -> Tensor:
+    _target, _weight, _divisor, dtype, *fields = others
+    return _empty_loss(input, dtype, LossOptions(*fields))
+
+
+@torch.library.impl("samedice::cross_entropy_backward", "cpu", lib=LIBRARY)
+def _cross_entropy_backward_kernel(grad: Tensor, *others: Any) -> Tensor:
+    input, target, weight, divisor, *fields = others
+    return _backward_cpu(grad, input, target, weight, divisor, LossOptions(*fields))
+
+
+@torch.library.register_fake("samedice::cross_entropy_backward", lib=LIBRARY)
+def _cross_entropy_backward_fake(grad: Tensor, input: Tensor, *others: Any) -> Tensor:
+    return torch.empty_like(input)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.options = LossOptions(*inputs[5:])
+    ctx.arity = len(inputs)
+
+
+def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _input_gradient(grad, ctx.saved_tensors, ctx.options), *[None] * (ctx.arity - 1)
+
+
+torch.library.register_autograd(
+    "samedice::cross_entropy", _differentiate, setup_context=_save, lib=LIBRARY
+)

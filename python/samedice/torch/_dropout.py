@@ -1,0 +1,181 @@
+"""Dropout for PyTorch: checks the arguments, finds the random state and picks a way to run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function_unary
+
+from samedice import _arguments
+from samedice._profile import Profile, Shard, profile_name, shard_lists
+from samedice.torch import _dropout_kernels as kernels
+from samedice.torch import _dropout_ops as ops
+from samedice.torch import _generators, _routing, _tensors
+from samedice.torch._dropout_kernels import Spec
+
+
+def dropout(
+    input: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    seed: int | None = None,
+    offset: int = 0,
+    profile: str | Profile | None = None,
+    shard: Shard | None = None,
+    generator: torch.Generator | None = None,
+    shared_axes: int | Sequence[int] = (),
+    save_mask: bool = True,
+) -> Tensor:
+    """Zero each element with probability p, and scale the others by 1 / (1 - p).
+
+    A drop-in for `torch.nn.functional.dropout` that keeps one bit an element for backward. With
+    neither `seed` nor `generator`, it follows `torch.manual_seed`.
+
+    Args:
+        input: float32, float16, bfloat16 or float64, with any strides, on any device.
+        p: The probability of dropping, in [0, 1].
+        training: If false, the input is returned as it is.
+        inplace: Whether to write the result over the input.
+        seed: 64 bits. With `offset` it fixes the mask on every machine and device, and PyTorch's
+            generators are left alone.
+        offset: 64 bits; needs `seed`. Give each call its own.
+        profile: Whose random numbers to draw: "portable" (the default), or a device's, like "h100".
+        shard: The place of the input in a larger tensor, whose mask it then gets a part of.
+        generator: Draw from this generator, not the default one. Checkpointing would not restore
+            it, so recomputing such a call raises.
+        shared_axes: Axes along which one decision serves all elements.
+        save_mask: If false, keep nothing for backward, and draw the mask again there.
+
+    Returns:
+        A tensor like the input. In a portable profile a dropped element is +0, even if it was NaN.
+    """
+    if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
+        options = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
+        more = {"generator": generator, "shared_axes": shared_axes, "save_mask": save_mask}
+        traced: Tensor = handle_torch_function(
+            dropout, (input,), input, p, training, inplace, **options, **more
+        )
+        return traced
+    p = _arguments.probability("p", p)
+    if (not training or p == 0) and isinstance(input, Tensor):
+        return input
+    _tensors.check_floating("input", input)
+
+    name = None if profile is None else profile_name(profile)
+    source = None
+    if seed is None and generator is None:
+        source = _routing.random_source()
+        if source is not None and name is None:
+            name = source.profile
+    axes = 0 if shared_axes == () else _arguments.axis_bits("shared_axes", shared_axes, input.dim())
+    spec = Spec(p, "portable" if name is None else name, axes, bool(inplace), *shard_lists(shard))
+
+    position = _given_position(seed, offset, generator, spec)
+    if source is not None and source.profile == name:
+        position = source.reserve(kernels.offset_increment(input, spec))
+    if input.dim() > _tensors.MAX_RANK and not axes and shard is None:
+        out = _run(input.reshape(-1), position, spec, save_mask, False).view(input.shape)
+        return input.copy_(out) if inplace else out
+    return _run(input, position, spec, save_mask, inplace)
+
+
+def _given_position(
+    seed: int | None, offset: int, generator: torch.Generator | None, spec: Spec
+) -> tuple[int, int] | None:
+    """Return the seed and offset that the arguments ask for; None means the default generator."""
+    if seed is not None:
+        if generator is not None:
+            raise ValueError("seed and generator were both given; pass one of them")
+        return _arguments.seed_and_offset(seed, offset)
+    if offset != 0:
+        raise ValueError(f"offset is {offset!r}, but there is no seed; pass both or neither")
+    return None if generator is None else _draw_from(generator, spec.profile)
+
+
+@torch.compiler.disable
+def _draw_from(generator: torch.Generator, profile: str) -> tuple[int, int]:
+    if not isinstance(generator, torch.Generator):
+        raise TypeError(f"generator is {generator!r}; it must be a torch.Generator")
+    if _tensors.in_backward() and generator is not _generators.default_generator(generator.device):
+        raise RuntimeError(
+            "dropout was given a generator during a backward pass. Activation checkpointing does "
+            "not restore it, so the mask would differ from the forward pass's. Pass seed and "
+            "offset instead, or use the default generator."
+        )
+    return _generators.draw(generator, _generators.offset_step(profile))
+
+
+def _may_overwrite(input: Tensor) -> bool:
+    """Tell whether autograd is sure to allow it. It would only object after the write."""
+    if input.is_inference():
+        return torch.is_inference_mode_enabled()
+    return not (input.requires_grad and (input.is_leaf or input._is_view()))
+
+
+def _run(
+    input: Tensor, position: tuple[int, int] | None, spec: Spec, save_mask: bool, inplace: bool
+) -> Tensor:
+    out: Tensor
+    if _tensors.is_direct(input):
+        seed, offset = position or _generators.draw(
+            torch.default_generator, _generators.offset_step(spec.profile)
+        )
+        differentiable = input.requires_grad and torch.is_grad_enabled()
+        overwrite = inplace and _may_overwrite(input)
+        if differentiable:
+            out = ops.DirectDropout.apply(input, seed, offset, spec, save_mask, overwrite)
+        else:
+            out = kernels.forward_cpu(input, seed, offset, spec, None, overwrite)
+            if overwrite:
+                torch.autograd.graph.increment_version(input)
+        if overwrite:
+            return out
+    else:
+        if position is None:
+            state = _generators.draw_state(input.device, _generators.offset_step(spec.profile))
+        else:
+            state = _generators.to_tensor(*position)
+        if _tensors.is_transformed():
+            out = ops.composed_dropout(input, state, spec)
+        else:
+            out = ops.dropout(input, state, spec, bool(save_mask))
+    return input.copy_(out) if inplace else out
+
+
+def _feature_axes(input: Tensor, ranks: dict[int, int]) -> tuple[int, ...]:
+    """Return the spatial axes. `ranks` gives, for each allowed rank, the first of them."""
+    _tensors.check_dense("input", input)
+    if input.dim() not in ranks:
+        allowed = " or ".join(str(rank) for rank in ranks)
+        raise ValueError(f"input has {input.dim()} dimensions; it must have {allowed}")
+    return tuple(range(ranks[input.dim()], input.dim()))
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, **options: Any
+) -> Tensor:
+    """Drop whole channels of an (N, C, L) or (C, L) tensor. Takes the options of `dropout`."""
+    axes = _feature_axes(input, {2: 1, 3: 2})
+    return dropout(input, p, training, inplace, shared_axes=axes, **options)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, **options: Any
+) -> Tensor:
+    """Drop whole channels of an (N, C, H, W) tensor. Takes the options of `dropout`.
+
+    As in PyTorch, three dimensions are read as (N, C, L), and two as (N, C).
+    """
+    axes = _feature_axes(input, {2: 2, 3: 2, 4: 2})
+    return dropout(input, p, training, inplace, shared_axes=axes, **options)
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, **options: Any
+) -> Tensor:
+    """Drop whole channels of an (N, C, D, H, W) or (C, D, H, W) tensor. Takes `dropout`'s options."""
+    axes = _feature_axes(input, {4: 1, 5: 2})
+    return dropout(input, p, training, inplace, shared_axes=axes, **options)

@@ -1,0 +1,171 @@
+"""Dropout's autograd function and library operators.
+
+The operators end with the fields of `Spec`. What `dropout` saves for backward is the mask (uint8)
+or, without `save_mask`, its recipe (int64).
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samedice.torch import _dropout_kernels as kernels
+from samedice.torch import _generators
+from samedice.torch._dropout_kernels import Spec
+from samedice.torch._tensors import LIBRARY, is_direct
+
+_SPEC = (
+    "float p, str profile, int shared_axes, bool bernoulli_noise, SymInt[]? global_shape, "
+    "SymInt[]? origin"
+)
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
+LIBRARY.define(
+    f"dropout(Tensor input, Tensor state, bool save_mask, {_SPEC}) -> (Tensor, Tensor)", tags=_TAGS
+)
+LIBRARY.define(f"dropout_backward(Tensor grad, Tensor saved, {_SPEC}) -> Tensor", tags=_TAGS)
+LIBRARY.define(
+    "dropout_mask(Tensor state, SymInt[] shape, SymInt[] strides, SymInt storage_offset, "
+    f"ScalarType dtype, {_SPEC}) -> Tensor",
+    tags=_TAGS,
+)
+_dropout = torch.ops.samedice.dropout.default
+_dropout_backward = torch.ops.samedice.dropout_backward.default
+_dropout_mask = torch.ops.samedice.dropout_mask.default
+
+
+class DirectDropout(torch.autograd.Function):
+    """Dropout of a plain CPU tensor in eager mode."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, input: Tensor, seed: int, offset: int, spec: Spec, save_mask: bool, inplace: bool
+    ) -> Tensor:
+        mask = kernels.empty_mask(input.shape, spec.shared_axes, "cpu") if save_mask else None
+        out = kernels.forward_cpu(input, seed, offset, spec, mask, inplace)
+        ctx.spec = spec
+        if save_mask:
+            ctx.recipe = None
+            ctx.save_for_backward(mask)
+        else:
+            ctx.recipe = kernels.recipe_of(input, seed, offset)
+        if inplace:
+            ctx.mark_dirty(input)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.recipe or ctx.saved_tensors[0]
+        if is_direct(grad) and not torch.is_grad_enabled():
+            result = kernels.backward_cpu(grad, saved, ctx.spec)
+        else:
+            saved = _generators.to_tensor(*saved) if ctx.recipe else saved
+            result = _dropout_backward(grad, saved, *ctx.spec)
+        return result, None, None, None, None, None
+
+
+def dropout(input: Tensor, state: Tensor, spec: Spec, save_mask: bool) -> Tensor:
+    """Run dropout as a library operator."""
+    out: Tensor = _dropout(input, state, save_mask, *spec)[0]
+    return out
+
+
+def composed_dropout(input: Tensor, state: Tensor, spec: Spec) -> Tensor:
+    """Run dropout as operations that `torch.func` and forward mode know."""
+    # Dynamo cannot trace storage_offset().
+    start = 0 if torch.compiler.is_dynamo_compiling() else input.storage_offset()
+    mask = _dropout_mask(state, input.shape, input.stride(), start, input.dtype, *spec)
+    return kernels.apply_mask(input, mask, spec, forward=True)
+
+
+@torch.library.impl("samedice::dropout", "default", lib=LIBRARY)
+def _dropout_kernel(
+    input: Tensor, state: Tensor, save_mask: bool, *fields: Any
+) -> tuple[Tensor, Tensor]:
+    spec = Spec(*fields)
+    seed, offset = _generators.from_tensor(state)
+    recipe = kernels.recipe_of(input, seed, offset)
+    if input.is_cpu:
+        mask = kernels.empty_mask(input.shape, spec.shared_axes, "cpu") if save_mask else None
+        out = kernels.forward_cpu(input, seed, offset, spec, mask)
+    else:
+        mask = kernels.draw_mask(recipe, input.shape, input.dtype, spec).to(input.device)
+        out = torch.empty_like(input).copy_(kernels.apply_mask(input, mask, spec, forward=True))
+    return out, mask if save_mask and mask is not None else _generators.to_tensor(*recipe)
+
+
+@torch.library.register_fake("samedice::dropout", lib=LIBRARY)
+def _dropout_fake(
+    input: Tensor, state: Tensor, save_mask: bool, *fields: Any
+) -> tuple[Tensor, Tensor]:
+    if save_mask:
+        saved = kernels.empty_mask(input.shape, Spec(*fields).shared_axes, input.device)
+    else:
+        saved = torch.empty(3 + input.dim(), dtype=torch.int64, device="cpu")
+    return torch.empty_like(input), saved
+
+
+@torch.library.impl("samedice::dropout_backward", "default", lib=LIBRARY)
+def _dropout_backward_kernel(grad: Tensor, saved: Tensor, *fields: Any) -> Tensor:
+    spec = Spec(*fields)
+    source = _generators.from_tensor(saved) if saved.dtype == torch.int64 else saved
+    if grad.is_cpu:
+        return kernels.backward_cpu(grad, source, spec)
+    if not isinstance(source, Tensor):
+        source = kernels.draw_mask(source, grad.shape, grad.dtype, spec)
+    return torch.empty_like(grad).copy_(kernels.apply_mask(grad, source, spec, forward=False))
+
+
+@torch.library.register_fake("samedice::dropout_backward", lib=LIBRARY)
+def _dropout_backward_fake(grad: Tensor, saved: Tensor, *fields: Any) -> Tensor:
+    return torch.empty_like(grad)
+
+
+def _save_dropout(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.spec = inputs[3:]
+    ctx.arity = len(inputs)
+    ctx.save_for_backward(output[1])
+
+
+def _save_dropout_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.spec = inputs[2:]
+    ctx.arity = len(inputs)
+    ctx.save_for_backward(inputs[1])
+
+
+def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    # Masking is its own adjoint, so this serves derivatives of every order.
+    return _dropout_backward(grad, ctx.saved_tensors[0], *ctx.spec), *[None] * (ctx.arity - 1)
+
+
+torch.library.register_autograd(
+    "samedice::dropout", _differentiate, setup_context=_save_dropout, lib=LIBRARY
+)
+torch.library.register_autograd(
+    "samedice::dropout_backward", _differentiate, setup_context=_save_dropout_backward, lib=LIBRARY
+)
+
+
+@torch.library.impl("samedice::dropout_mask", "default", lib=LIBRARY)
+def _dropout_mask_kernel(
+    state: Tensor,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    storage_offset: int,
+    dtype: torch.dtype,
+    *fields: Any,
+) -> Tensor:
+    recipe = (*_generators.from_tensor(state), storage_offset, *strides)
+    return kernels.draw_mask(recipe, shape, dtype, Spec(*fields))
+
+
+@torch.library.register_fake("samedice::dropout_mask", lib=LIBRARY)
+def _dropout_mask_fake(state: Tensor, shape: Sequence[int], *others: Any) -> Tensor:
+    return kernels.empty_mask(shape, Spec(*others[3:]).shared_axes, "cpu")
+
+
+def _dropout_mask_vmap(info: Any, dims: Any, states: Tensor, *others: Any) -> tuple[Tensor, int]:
+    return torch.stack([_dropout_mask(state, *others) for state in states.unbind(dims[0])]), 0
+
+
+torch.library.register_vmap("samedice::dropout_mask", _dropout_mask_vmap, lib=LIBRARY)

@@ -1,0 +1,98 @@
+"""Seeds and offsets from PyTorch's generators.
+
+Library operators get both as one int64 tensor, the "state". That keeps them pure functions, which a
+compiler may merge or recompute at will; only `draw_state` has a side effect.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from samedice._arguments import INT64_LIMIT, UINT64_LIMIT
+from samedice.torch import _tensors
+
+
+def _has_generator(device: torch.device) -> bool:
+    return device.type not in ("cpu", "meta", "lazy")
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    """Return the generator that `torch.manual_seed` seeds, and checkpointing restores."""
+    if _has_generator(device):
+        module = getattr(torch, device.type, None)
+        generators = getattr(module, "default_generators", None)
+        found: torch.Generator
+        if generators:
+            found = generators[device.index or 0]
+            return found
+        if module is not None and hasattr(module, "_get_default_mps_generator"):
+            found = module._get_default_mps_generator()
+            return found
+    return torch.default_generator
+
+
+def offset_step(profile: str) -> int:
+    """Return the number that this profile's offsets are multiples of."""
+    return 1 if profile.lower().startswith("portable") else 4
+
+
+def draw(generator: torch.Generator, step: int) -> tuple[int, int]:
+    """Return the generator's seed, since its draws ignore the upper half, and one 64-bit draw."""
+    word = torch.empty((), dtype=torch.int64, device=generator.device)
+    offset = int(word.random_(-INT64_LIMIT, None, generator=generator).item()) % UINT64_LIMIT
+    return generator.initial_seed(), offset - offset % step
+
+
+def to_tensor(*numbers: int) -> Tensor:
+    """Store unsigned 64-bit numbers on the host."""
+    signed = [value - UINT64_LIMIT if value >= INT64_LIMIT else value for value in numbers]
+    return torch.tensor(signed, dtype=torch.int64, device="cpu")
+
+
+def from_tensor(state: Tensor) -> list[int]:
+    """Undo `to_tensor`."""
+    return [value % UINT64_LIMIT for value in state.tolist()]
+
+
+# `anchor` is an empty tensor on the generator's device, new for each call so that no compiler can
+# take two draws for one.
+_tensors.LIBRARY.define(
+    "draw_state(Tensor anchor, int step) -> Tensor", tags=(torch.Tag.nondeterministic_seeded,)
+)
+_draw_state = torch.ops.samedice.draw_state.default
+
+
+@torch.library.impl("samedice::draw_state", "default", lib=_tensors.LIBRARY)
+def _draw_state_kernel(anchor: Tensor, step: int) -> Tensor:
+    return to_tensor(*draw(default_generator(anchor.device), step)).to(anchor.device)
+
+
+@torch.library.register_fake("samedice::draw_state", lib=_tensors.LIBRARY)
+def _draw_state_fake(anchor: Tensor, step: int) -> Tensor:
+    return anchor.new_empty(2, dtype=torch.int64)
+
+
+def _draw_state_vmap(info: Any, dims: Any, anchor: Tensor, step: int) -> tuple[Tensor, int]:
+    return torch.stack([_draw_state(one, step) for one in anchor.unbind(dims[0])]), 0
+
+
+torch.library.register_vmap("samedice::draw_state", _draw_state_vmap, lib=_tensors.LIBRARY)
+
+
+def draw_state(device: torch.device, step: int) -> Tensor:
+    """Do what `draw` does with the default generator, in a way that tracers and vmap can follow."""
+    if not _has_generator(device):
+        device = torch.device("cpu")
+    state: Tensor
+    if _tensors.is_transformed():
+        # This draws nothing, but vmap refuses or batches it as its `randomness` argument says.
+        state = _draw_state(torch.randint(1, (0,), device=device), step)
+    elif torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled():
+        # Short of activation memory, the compiler repeats the draw in the backward pass. It
+        # restores the generator for that only if the draw is marked as checkpointed.
+        state = checkpoint(_draw_state, torch.empty(0, device=device), step, use_reentrant=False)
+    else:
+        state = _draw_state(torch.empty(0, device=device), step)
+    return state

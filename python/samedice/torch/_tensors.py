@@ -1,0 +1,104 @@
+"""What the operators need to know about tensors and about how PyTorch is running them.
+
+An operator takes one of three ways to its result:
+
+- direct: plain CPU tensors in eager mode go straight to the extension module, which is quickest;
+- a `torch.library` operator, which compilers, tracers, modes and subclasses can see;
+- composed of PyTorch's own operations, which every transform can differentiate and batch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils.dlpack import to_dlpack
+
+from samedice import _core
+
+LIBRARY = torch.library.Library("samedice", "FRAGMENT")
+FLOAT_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+MAX_RANK = 8
+
+# Smaller blocks mostly come back from malloc already mapped.
+_HUGE_PAGE_THRESHOLD = 4 << 20
+
+
+def _all_keys_but(*names: str) -> int:
+    bits = 0
+    for name in names:
+        bits |= torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)).raw_repr()
+    return ~bits
+
+
+# Any other key means that the memory is not the whole story: a lazy negation, a batch, a tracer.
+_SPECIAL_TENSOR_KEYS = _all_keys_but("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
+_SPECIAL_THREAD_KEYS = _all_keys_but("BackendSelect", "ADInplaceOrView")
+
+
+def is_direct(*tensors: Tensor | None) -> bool:
+    """Tell whether the extension module may work on these tensors without PyTorch seeing it."""
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._dispatch_tls_local_include_set().raw_repr() & _SPECIAL_THREAD_KEYS
+        or forward_ad._current_level >= 0
+    ):
+        return False
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) not in PLAIN_TYPES
+            or torch._C._dispatch_keys(tensor).raw_repr() & _SPECIAL_TENSOR_KEYS
+        ):
+            return False
+    return True
+
+
+def is_transformed() -> bool:
+    """Tell whether `torch.func` or forward mode is on. A library operator would drop tangents."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def in_backward() -> bool:
+    """Tell whether this thread is in a backward pass, where checkpointing recomputes."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def check_dense(name: str, tensor: Any) -> None:
+    """Refuse what is not an ordinary strided tensor."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a tensor")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} is sparse or nested; it must be a dense tensor")
+
+
+def check_floating(name: str, tensor: Any) -> None:
+    """Refuse what is not a dense tensor of one of the four floating types."""
+    check_dense(name, tensor)
+    if tensor.dtype not in FLOAT_DTYPES:
+        raise TypeError(
+            f"{name} is {tensor.dtype}; it must be float32, float16, bfloat16 or float64"
+        )
+
+
+def capsule(tensor: Tensor | None) -> object:
+    """Describe a plain CPU tensor, or None, to the extension module."""
+    return None if tensor is None else to_dlpack(tensor)
+
+
+def layout(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> _core.Layout:
+    """Describe a tensor without its memory to the extension module."""
+    return _core.Layout(str(dtype).removeprefix("torch."), shape, strides)
+
+
+def fresh(tensor: Tensor) -> Tensor:
+    """Return a dense CPU tensor that was just allocated, made cheap to write for the first time."""
+    if tensor.nbytes >= _HUGE_PAGE_THRESHOLD:
+        _core.advise_huge_pages(to_dlpack(tensor))
+    return tensor
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Return the type in which values of `dtype` are computed."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
