@@ -31,7 +31,7 @@ def attention(
     scale: float | None,
     enable_gqa: bool,
 ) -> Tensor:
-    """Compute `scaled_dot_product_attention` as PyTorch's math back end does: in float32 or wider."""
+    """Compute `scaled_dot_product_attention` in float32 or wider, like PyTorch's math back end."""
     kind = query.device.type
     dtype = query.dtype
     if torch.is_autocast_enabled(kind) and dtype != torch.float64:

@@ -11,7 +11,7 @@ from torch import Tensor
 from samedice import _arguments, _core
 from samedice._arguments import LossOptions
 from samedice.torch._cross_entropy_composed import composed_cross_entropy
-from samedice.torch._tensors import LIBRARY, capsule, fresh, is_direct
+from samedice.torch._tensors import LIBRARY, capsule, fresh, is_direct, is_transformed
 
 _ARRAYS = "Tensor input, Tensor target, Tensor? weight, Tensor? divisor"
 _OPTIONS = (
@@ -76,11 +76,13 @@ def _input_gradient(
     grad: Tensor, saved: tuple[Any, ...], options: LossOptions, overwrite: bool = False
 ) -> Tensor:
     input, target, weight, divisor = saved
-    if torch.is_grad_enabled():  # create_graph=True
-        loss = composed_cross_entropy(input, target, weight, divisor, grad.dtype, options)
-        return torch.autograd.grad(loss, input, grad, create_graph=True)[0]
-    if is_direct(grad, input):
+    create_graph = torch.is_grad_enabled()
+    if is_direct(grad, input) and not create_graph:
         return _backward_cpu(grad, input, target, weight, divisor, options, overwrite)
+    if create_graph or is_transformed():  # the gradient will be differentiated or batched
+        with torch.enable_grad():
+            loss = composed_cross_entropy(input, target, weight, divisor, grad.dtype, options)
+        return torch.autograd.grad(loss, input, grad, create_graph=create_graph)[0]
     result: Tensor = _cross_entropy_backward(grad, input, target, weight, divisor, *options)
     return result
 

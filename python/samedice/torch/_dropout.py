@@ -176,6 +176,6 @@ def dropout2d(
 def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, **options: Any
 ) -> Tensor:
-    """Drop whole channels of an (N, C, D, H, W) or (C, D, H, W) tensor. Takes `dropout`'s options."""
+    """Drop whole channels of an ([N,] C, D, H, W) tensor. Takes the options of `dropout`."""
     axes = _feature_axes(input, {4: 1, 5: 2})
     return dropout(input, p, training, inplace, shared_axes=axes, **options)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,10 +28,10 @@ def mask_shape(shape: Sequence[int], shared_axes: int) -> list[int]:
     return [1 if shared_axes >> axis & 1 else size for axis, size in enumerate(shape)]
 
 
-def empty_mask(shape: Sequence[int], shared_axes: int, device: torch.device | str) -> Tensor:
-    """Allocate the mask for a tensor of this shape, which may be symbolic."""
+def empty_mask(shape: Sequence[int], shared_axes: int) -> Tensor:
+    """Allocate, on the host, the mask for a tensor of this shape, which may be symbolic."""
     decisions = math.prod(mask_shape(shape, shared_axes) if shared_axes else shape)
-    return torch.empty((decisions + 127) // 128 * 16, dtype=torch.uint8, device=device)
+    return torch.empty((decisions + 127) // 128 * 16, dtype=torch.uint8, device="cpu")
 
 
 def offset_increment(input: Tensor, spec: Spec) -> int:
@@ -49,7 +50,7 @@ def draw_mask(
 ) -> Tensor:
     """Draw a mask on the host."""
     seed, offset, storage_offset, *strides = recipe
-    mask = empty_mask(shape, spec.shared_axes, "cpu")
+    mask = empty_mask(shape, spec.shared_axes)
     options = _core.DropoutOptions(*spec, seed, offset, storage_offset)
     _core.dropout_mask(layout(dtype, shape, strides), capsule(mask), options)
     return mask
@@ -103,14 +104,25 @@ def _scaling(spec: Spec, dtype: torch.dtype, forward: bool) -> tuple[Tensor, boo
     return 1 / keep.to(wide), cuda
 
 
-def apply_mask(values: Tensor, mask: Tensor, spec: Spec, *, forward: bool) -> Tensor:
-    """Apply a mask with ordinary tensor operations, to the same bits as the CPU kernels."""
-    shape = mask_shape(values.shape, spec.shared_axes)
-    bits = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=values.device)
-    keep = (mask.to(values.device).unsqueeze(-1) & bits) != 0
-    keep = keep.flatten()[: math.prod(shape)].reshape(shape)
+def unpack(mask: Tensor, shape: Sequence[int], spec: Spec) -> Tensor:
+    """Turn the mask of a tensor of this shape into one bool for each decision."""
+    decisions = mask_shape(shape, spec.shared_axes)
+    bits = np.unpackbits(mask.numpy(), count=math.prod(decisions), bitorder="little")
+    return torch.from_numpy(bits.view(np.bool_).reshape(decisions))
 
+
+def apply_decisions(values: Tensor, keep: Tensor, spec: Spec, *, forward: bool) -> Tensor:
+    """Apply an unpacked mask with ordinary tensor operations, to the bits of the CPU kernels."""
+    keep = keep.to(values.device)
     scale, multiplies = _scaling(spec, values.dtype, forward)
     wide = values.to(wide_dtype(values.dtype))
     kept = wide * keep if multiplies else torch.where(keep, wide, 0)
     return (kept * scale).to(values.dtype)
+
+
+def apply_on_device(values: Tensor, mask: Tensor, spec: Spec, *, forward: bool) -> Tensor:
+    """Apply a mask from the host on any device. The result has the strides of `empty_like`."""
+    out = apply_decisions(values, unpack(mask, values.shape, spec), spec, forward=forward)
+    if values.is_contiguous() and out.stride() == values.stride():
+        return out
+    return torch.empty_like(values).copy_(out)

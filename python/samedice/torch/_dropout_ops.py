@@ -1,7 +1,7 @@
 """Dropout's autograd function and library operators.
 
 The operators end with the fields of `Spec`. What `dropout` saves for backward is the mask (uint8)
-or, without `save_mask`, its recipe (int64).
+or, without `save_mask`, its recipe (int64); either stays on the host.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from torch import Tensor
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _generators
 from samedice.torch._dropout_kernels import Spec
-from samedice.torch._tensors import LIBRARY, is_direct
+from samedice.torch._tensors import LIBRARY, is_direct, is_transformed
 
 _SPEC = (
     "float p, str profile, int shared_axes, bool bernoulli_noise, SymInt[]? global_shape, "
@@ -25,13 +25,13 @@ LIBRARY.define(
 )
 LIBRARY.define(f"dropout_backward(Tensor grad, Tensor saved, {_SPEC}) -> Tensor", tags=_TAGS)
 LIBRARY.define(
-    "dropout_mask(Tensor state, SymInt[] shape, SymInt[] strides, SymInt storage_offset, "
+    "dropout_decisions(Tensor state, SymInt[] shape, SymInt[] strides, SymInt storage_offset, "
     f"ScalarType dtype, {_SPEC}) -> Tensor",
     tags=_TAGS,
 )
 _dropout = torch.ops.samedice.dropout.default
 _dropout_backward = torch.ops.samedice.dropout_backward.default
-_dropout_mask = torch.ops.samedice.dropout_mask.default
+_dropout_decisions = torch.ops.samedice.dropout_decisions.default
 
 
 class DirectDropout(torch.autograd.Function):
@@ -41,7 +41,7 @@ class DirectDropout(torch.autograd.Function):
     def forward(
         ctx: Any, input: Tensor, seed: int, offset: int, spec: Spec, save_mask: bool, inplace: bool
     ) -> Tensor:
-        mask = kernels.empty_mask(input.shape, spec.shared_axes, "cpu") if save_mask else None
+        mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
         out = kernels.forward_cpu(input, seed, offset, spec, mask, inplace)
         ctx.spec = spec
         if save_mask:
@@ -60,8 +60,17 @@ class DirectDropout(torch.autograd.Function):
             result = kernels.backward_cpu(grad, saved, ctx.spec)
         else:
             saved = _generators.to_tensor(*saved) if ctx.recipe else saved
-            result = _dropout_backward(grad, saved, *ctx.spec)
+            result = _input_gradient(grad, saved, ctx.spec)
         return result, None, None, None, None, None
+
+
+def _input_gradient(grad: Tensor, saved: Tensor, spec: Spec) -> Tensor:
+    if is_transformed():  # the operator would drop a tangent of grad
+        ones = torch.ones(grad.shape, dtype=grad.dtype, device="cpu")
+        keep = _dropout_backward(ones, saved, *spec) != 0
+        return kernels.apply_decisions(grad, keep, spec, forward=False)
+    out: Tensor = _dropout_backward(grad, saved, *spec)
+    return out
 
 
 def dropout(input: Tensor, state: Tensor, spec: Spec, save_mask: bool) -> Tensor:
@@ -74,8 +83,8 @@ def composed_dropout(input: Tensor, state: Tensor, spec: Spec) -> Tensor:
     """Run dropout as operations that `torch.func` and forward mode know."""
     # Dynamo cannot trace storage_offset().
     start = 0 if torch.compiler.is_dynamo_compiling() else input.storage_offset()
-    mask = _dropout_mask(state, input.shape, input.stride(), start, input.dtype, *spec)
-    return kernels.apply_mask(input, mask, spec, forward=True)
+    keep = _dropout_decisions(state, input.shape, input.stride(), start, input.dtype, *spec)
+    return kernels.apply_decisions(input, keep, spec, forward=True)
 
 
 @torch.library.impl("samedice::dropout", "default", lib=LIBRARY)
@@ -86,11 +95,11 @@ def _dropout_kernel(
     seed, offset = _generators.from_tensor(state)
     recipe = kernels.recipe_of(input, seed, offset)
     if input.is_cpu:
-        mask = kernels.empty_mask(input.shape, spec.shared_axes, "cpu") if save_mask else None
+        mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
         out = kernels.forward_cpu(input, seed, offset, spec, mask)
     else:
-        mask = kernels.draw_mask(recipe, input.shape, input.dtype, spec).to(input.device)
-        out = torch.empty_like(input).copy_(kernels.apply_mask(input, mask, spec, forward=True))
+        mask = kernels.draw_mask(recipe, input.shape, input.dtype, spec)
+        out = kernels.apply_on_device(input, mask, spec, forward=True)
     return out, mask if save_mask and mask is not None else _generators.to_tensor(*recipe)
 
 
@@ -99,7 +108,7 @@ def _dropout_fake(
     input: Tensor, state: Tensor, save_mask: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
     if save_mask:
-        saved = kernels.empty_mask(input.shape, Spec(*fields).shared_axes, input.device)
+        saved = kernels.empty_mask(input.shape, Spec(*fields).shared_axes)
     else:
         saved = torch.empty(3 + input.dim(), dtype=torch.int64, device="cpu")
     return torch.empty_like(input), saved
@@ -113,7 +122,7 @@ def _dropout_backward_kernel(grad: Tensor, saved: Tensor, *fields: Any) -> Tenso
         return kernels.backward_cpu(grad, source, spec)
     if not isinstance(source, Tensor):
         source = kernels.draw_mask(source, grad.shape, grad.dtype, spec)
-    return torch.empty_like(grad).copy_(kernels.apply_mask(grad, source, spec, forward=False))
+    return kernels.apply_on_device(grad, source, spec, forward=False)
 
 
 @torch.library.register_fake("samedice::dropout_backward", lib=LIBRARY)
@@ -122,20 +131,20 @@ def _dropout_backward_fake(grad: Tensor, saved: Tensor, *fields: Any) -> Tensor:
 
 
 def _save_dropout(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.spec = inputs[3:]
+    ctx.spec = Spec(*inputs[3:])
     ctx.arity = len(inputs)
     ctx.save_for_backward(output[1])
 
 
 def _save_dropout_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.spec = inputs[2:]
+    ctx.spec = Spec(*inputs[2:])
     ctx.arity = len(inputs)
     ctx.save_for_backward(inputs[1])
 
 
 def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     # Masking is its own adjoint, so this serves derivatives of every order.
-    return _dropout_backward(grad, ctx.saved_tensors[0], *ctx.spec), *[None] * (ctx.arity - 1)
+    return _input_gradient(grad, ctx.saved_tensors[0], ctx.spec), *[None] * (ctx.arity - 1)
 
 
 torch.library.register_autograd(
@@ -146,8 +155,8 @@ torch.library.register_autograd(
 )
 
 
-@torch.library.impl("samedice::dropout_mask", "default", lib=LIBRARY)
-def _dropout_mask_kernel(
+@torch.library.impl("samedice::dropout_decisions", "default", lib=LIBRARY)
+def _dropout_decisions_kernel(
     state: Tensor,
     shape: Sequence[int],
     strides: Sequence[int],
@@ -156,16 +165,18 @@ def _dropout_mask_kernel(
     *fields: Any,
 ) -> Tensor:
     recipe = (*_generators.from_tensor(state), storage_offset, *strides)
-    return kernels.draw_mask(recipe, shape, dtype, Spec(*fields))
+    spec = Spec(*fields)
+    return kernels.unpack(kernels.draw_mask(recipe, shape, dtype, spec), shape, spec)
 
 
-@torch.library.register_fake("samedice::dropout_mask", lib=LIBRARY)
-def _dropout_mask_fake(state: Tensor, shape: Sequence[int], *others: Any) -> Tensor:
-    return kernels.empty_mask(shape, Spec(*others[3:]).shared_axes, "cpu")
+@torch.library.register_fake("samedice::dropout_decisions", lib=LIBRARY)
+def _dropout_decisions_fake(state: Tensor, shape: Sequence[int], *others: Any) -> Tensor:
+    decisions = kernels.mask_shape(shape, Spec(*others[3:]).shared_axes)
+    return torch.empty(decisions, dtype=torch.bool, device="cpu")
 
 
-def _dropout_mask_vmap(info: Any, dims: Any, states: Tensor, *others: Any) -> tuple[Tensor, int]:
-    return torch.stack([_dropout_mask(state, *others) for state in states.unbind(dims[0])]), 0
+def _dropout_decisions_vmap(info: Any, dims: Any, states: Tensor, *others: Any) -> tuple[Tensor, int]:
+    return torch.stack([_dropout_decisions(state, *others) for state in states.unbind(dims[0])]), 0
 
 
-torch.library.register_vmap("samedice::dropout_mask", _dropout_mask_vmap, lib=LIBRARY)
+torch.library.register_vmap("samedice::dropout_decisions", _dropout_decisions_vmap, lib=LIBRARY)

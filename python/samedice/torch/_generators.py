@@ -7,6 +7,8 @@ compiler may merge or recompute at will; only `draw_state` has a side effect.
 from typing import Any
 
 import torch
+import torch._functorch.config
+import torch.fx.traceback
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -81,6 +83,14 @@ def _draw_state_vmap(info: Any, dims: Any, anchor: Tensor, step: int) -> tuple[T
 torch.library.register_vmap("samedice::draw_state", _draw_state_vmap, lib=_tensors.LIBRARY)
 
 
+@torch.compiler.assume_constant_result
+def _short_of_memory() -> bool:
+    """Tell whether the graph that is being traced has an activation memory budget below 1."""
+    annotations = torch.fx.traceback.get_current_meta().get("custom", {})
+    default = torch._functorch.config.activation_memory_budget
+    return bool(annotations.get("_region_activation_memory_budget", default) < 1)
+
+
 def draw_state(device: torch.device, step: int) -> Tensor:
     """Do what `draw` does with the default generator, in a way that tracers and vmap can follow."""
     if not _has_generator(device):
@@ -89,9 +99,9 @@ def draw_state(device: torch.device, step: int) -> Tensor:
     if _tensors.is_transformed():
         # This draws nothing, but vmap refuses or batches it as its `randomness` argument says.
         state = _draw_state(torch.randint(1, (0,), device=device), step)
-    elif torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled():
-        # Short of activation memory, the compiler repeats the draw in the backward pass. It
-        # restores the generator for that only if the draw is marked as checkpointed.
+    elif torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled() and _short_of_memory():
+        # The compiler may then repeat the draw in the backward pass. It restores the generator for
+        # that only if the draw is marked as checkpointed.
         state = checkpoint(_draw_state, torch.empty(0, device=device), step, use_reentrant=False)
     else:
         state = _draw_state(torch.empty(0, device=device), step)

@@ -1,7 +1,9 @@
 """Replaces functions of PyTorch for as long as anyone needs it."""
 
 import contextlib
+import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -55,6 +57,39 @@ class Patch:
             delattr(self.owner, self.name)
         else:
             setattr(self.owner, self.name, self._displaced)
+
+
+class PatchWithImports(Patch):
+    """Also replaces the function in the modules, other than PyTorch's, that imported it by name."""
+
+    def __init__(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+        super().__init__(owner, name, wrap)
+        self._modules_seen = 0
+        self._importers: list[dict[str, Any]] = []
+
+    def _find_importers(self) -> None:
+        self._modules_seen = len(sys.modules)
+        self._importers = []
+        for name, module in list(sys.modules.items()):
+            if issubclass(type(module), types.ModuleType) and not name.startswith("torch."):
+                namespace = object.__getattribute__(module, "__dict__")  # wakes no lazy module
+                if self.name in namespace or name == "__main__":
+                    self._importers.append(namespace)
+
+    def _swap_imports(self, old: Any, new: Any) -> None:
+        if len(sys.modules) != self._modules_seen:  # a search takes a millisecond
+            self._find_importers()
+        for namespace in self._importers:
+            if namespace.get(self.name) is old:
+                namespace[self.name] = new
+
+    def install(self) -> None:
+        super().install()
+        self._swap_imports(self.original, self.replacement)
+
+    def remove(self) -> None:
+        super().remove()
+        self._swap_imports(self.replacement, self.original)
 
 
 @contextlib.contextmanager

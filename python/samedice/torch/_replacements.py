@@ -5,7 +5,6 @@ earlier. Whatever they do not take, bad arguments included, goes on to the origi
 """
 
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -20,9 +19,10 @@ from samedice.torch import _routing, _tensors
 from samedice.torch._attention import attention
 from samedice.torch._cross_entropy import cross_entropy
 from samedice.torch._dropout import dropout
-from samedice.torch._patch import Patch
+from samedice.torch._patch import Patch, PatchWithImports
 
 Function = Callable[..., Any]
+_SUBCLASS = torch._C.DispatchKey.Python  # set for a subclass with operators of its own
 
 
 def _is_ordinary(tensor: Any, any_device: bool = False) -> bool:
@@ -38,9 +38,6 @@ def _is_ordinary(tensor: Any, any_device: bool = False) -> bool:
     if torch.jit.is_tracing() or is_fake(tensor):
         return False
     return any_device or (tensor.is_cpu and not torch._C._dispatch_keys(tensor).has(_SUBCLASS))
-
-
-_SUBCLASS = torch._C.DispatchKey.Python
 
 
 def _takes_dropout(input: Any, p: Any) -> bool:
@@ -144,32 +141,13 @@ def _attention(original: Function) -> Function:
     return scaled_dot_product_attention
 
 
-class _PatchWithImports(Patch):
-    """Also replaces the function in the modules, other than PyTorch's, that imported it by name."""
-
-    def _swap_imports(self, old: Function, new: Function) -> None:
-        for name, module in list(sys.modules.items()):
-            # Reading __dict__ this way does not wake a lazy module.
-            if issubclass(type(module), types.ModuleType) and not name.startswith("torch."):
-                namespace = object.__getattribute__(module, "__dict__")
-                if namespace.get(self.name) is old:
-                    namespace[self.name] = new
-
-    def install(self) -> None:
-        super().install()
-        self._swap_imports(self.original, self.replacement)
-
-    def remove(self) -> None:
-        super().remove()
-        self._swap_imports(self.replacement, self.original)
-
-
 def _twin(original: Function) -> Function:
     """Copy a function. Dynamo records the original as one call, but steps into a copy."""
     if not isinstance(original, types.FunctionType):
         return original
+    code = original.__code__.replace()  # compiled code notices the patch by this object's identity
     twin = types.FunctionType(
-        original.__code__, original.__globals__, None, original.__defaults__, original.__closure__
+        code, original.__globals__, None, original.__defaults__, original.__closure__
     )
     twin.__kwdefaults__ = original.__kwdefaults__
     return functools.update_wrapper(twin, original)
@@ -186,9 +164,9 @@ PATCHES = (
         for name in ("dropout", "dropout_", "feature_dropout", "feature_dropout_")
     ),
     Patch(torch._C._nn, "cross_entropy_loss", _cross_entropy_loss),
-    _PatchWithImports(functional, "scaled_dot_product_attention", _attention),
+    PatchWithImports(functional, "scaled_dot_product_attention", _attention),
     *(
-        Patch(functional, name, _twin)
+        PatchWithImports(functional, name, _twin)
         for name in (
             "dropout",
             "dropout1d",

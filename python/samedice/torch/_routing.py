@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
-import torch.utils.checkpoint
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import CheckpointFunction, _CheckpointFrame
 
 from samedice.torch import _patch
 from samedice.torch._patch import Patch
@@ -185,16 +185,28 @@ def _for_recomputation(function: Callable[..., Any]) -> Callable[..., Any]:
     return recompute
 
 
-def _reentrant_forward(original: Callable[..., Any]) -> Callable[..., Any]:
-    def forward(ctx: Any, run_function: Callable[..., Any], *args: Any) -> Any:
-        # Undoes the mark of an autograd function, since this one is known to be safe.
-        with forward_ad._set_fwd_grad_enabled(not _THREAD.place[1]), _pinned(_visible()):
-            recompute = _for_recomputation(run_function)
-            outputs = original(ctx, run_function, *args)
-        ctx.run_function = recompute
-        return outputs
+def _for_both_passes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `_for_recomputation`, for a function whose first call is the forward pass."""
+    first_call = [_visible()]
+    recompute = _for_recomputation(function)
 
-    return forward
+    def run(*args: Any) -> Any:
+        if not first_call:
+            return recompute(*args)
+        # Takes away the mark of an autograd function, so that one further in can be noticed.
+        with forward_ad._set_fwd_grad_enabled(True), _pinned(first_call.pop()):
+            return function(*args)
+
+    return run
+
+
+def _reentrant_apply(_inherited: Any) -> Any:
+    def apply(cls: Any, function: Any, *args: Any) -> Any:
+        if cls is CheckpointFunction:
+            function = _for_both_passes(function)
+        return super(CheckpointFunction, cls).apply(function, *args)
+
+    return classmethod(apply)
 
 
 def _reentrant_backward(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -213,7 +225,7 @@ def _frame_init(original: Callable[..., None]) -> Callable[..., None]:
 
 
 _CHECKPOINT_PATCHES = (
-    Patch(torch.utils.checkpoint.CheckpointFunction, "forward", _reentrant_forward),
-    Patch(torch.utils.checkpoint.CheckpointFunction, "backward", _reentrant_backward),
-    Patch(torch.utils.checkpoint._CheckpointFrame, "__init__", _frame_init),
+    Patch(CheckpointFunction, "apply", _reentrant_apply),
+    Patch(CheckpointFunction, "backward", _reentrant_backward),
+    Patch(_CheckpointFrame, "__init__", _frame_init),
 )

@@ -1,0 +1,309 @@
+import contextlib
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import cross_entropy, dropout, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+import oracles
+import samedice.torch as st
+from oracles import loss_and_grad
+
+ONES = torch.ones(256)
+
+
+def seeded(function, *args, **kwargs):
+    torch.manual_seed(5)
+    return function(*args, **kwargs)
+
+
+def is_routed():
+    return torch.equal(seeded(F.dropout, ONES), seeded(st.dropout, ONES))
+
+
+def graph_nodes(tensor):
+    """The names of the autograd nodes behind a tensor."""
+    seen, pending = set(), [tensor.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [child for child, _ in node.next_functions]
+    return [node.name() for node in seen]
+
+
+def test_block_call_and_decorator():
+    assert not is_routed()
+    with st.accelerate():
+        assert is_routed()
+        with st.accelerate(False):
+            assert not is_routed()
+        with st.accelerate():
+            assert is_routed()
+        assert is_routed()
+    decorated = st.accelerate()(is_routed)
+    assert not is_routed()
+    assert decorated()
+
+    st.accelerate()
+    try:
+        with st.accelerate():
+            pass
+        assert is_routed()
+    finally:
+        st.accelerate(False)
+    assert not is_routed()
+    with pytest.raises(TypeError, match="enabled"):
+        st.accelerate(nn.Dropout())
+
+
+def test_leaves_nothing_behind_even_after_an_error():
+    owners = (F, torch, torch._VF, torch._C._nn, torch.utils.checkpoint.CheckpointFunction)
+    with st.accelerate():
+        pass  # imports what it needs
+    before = [dict(vars(owner)) for owner in owners]
+    with pytest.raises(KeyError), st.accelerate():
+        raise KeyError
+    for owner, names in zip(owners, before, strict=True):
+        assert all(names.get(name) is value for name, value in vars(owner).items())
+    assert scaled_dot_product_attention is torch._C._nn.scaled_dot_product_attention
+
+
+def test_a_block_covers_its_thread_and_a_call_covers_all():
+    def in_another_thread():
+        answers = []
+        thread = threading.Thread(target=lambda: answers.append(is_routed()))
+        thread.start()
+        thread.join()
+        return answers[0]
+
+    with st.accelerate():
+        assert not in_another_thread()
+    st.accelerate()
+    try:
+        assert in_another_thread()
+    finally:
+        st.accelerate(False)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "shape"),
+    [
+        (nn.Dropout(0.3), st.Dropout(0.3), (99,)),
+        (nn.Dropout(0.3, inplace=True), st.Dropout(0.3), (99,)),
+        (dropout, st.dropout, (99,)),
+        (lambda x: torch.dropout(x, 0.5, True), st.dropout, (99,)),
+        (nn.Dropout1d(), st.Dropout1d(), (40, 3)),
+        (nn.Dropout2d(inplace=True), st.Dropout2d(), (8, 9, 2, 2)),
+        (nn.Dropout3d(), st.Dropout3d(), (8, 9, 2, 2, 2)),
+    ],
+)
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+def test_dropout_is_ours(theirs, ours, shape, mode):
+    x = torch.randn(shape)
+    with st.accelerate(), mode():
+        assert torch.equal(seeded(theirs, x.clone()), seeded(ours, x))
+
+
+@pytest.mark.parametrize(
+    "loss", [cross_entropy, nn.CrossEntropyLoss(torch.rand(7), ignore_index=1)]
+)
+def test_loss_is_ours(loss):
+    x, target = torch.randn(9, 7, requires_grad=True), torch.randint(7, (9,))
+    with st.accelerate():
+        assert "DirectCrossEntropyBackward" in graph_nodes(loss(x, target))
+        routed = loss_and_grad(loss, x, target)
+    torch.testing.assert_close(routed, loss_and_grad(loss, x, target))
+
+
+def test_what_we_have_no_kernel_for_is_left_to_pytorch():
+    complex_ones = ONES.to(torch.complex64)
+    nested = torch.nested.nested_tensor([ONES, ONES[:9]], layout=torch.jagged)
+    q = torch.randn(1, 2, 3, 8)
+    k = torch.randn(1, 2, 5, 8)
+
+    def calls():
+        return [
+            F.dropout(complex_ones),
+            F.dropout(nested).values(),
+            F.cross_entropy(ONES, torch.tensor(0), label_smoothing=-1.0),
+            F.scaled_dot_product_attention(q, k, k),
+            F.scaled_dot_product_attention(q, k, k, causal_lower_right(3, 5)),
+        ]
+
+    expected = seeded(calls)
+    with st.accelerate():
+        torch.testing.assert_close(seeded(calls), expected, rtol=0, atol=0)
+        with pytest.raises(ValueError, match="probability"):
+            F.dropout(ONES, 1.5)
+
+
+def test_export_keeps_pytorchs_operators():
+    layer = nn.TransformerEncoderLayer(8, 2, 16)
+    with st.accelerate():
+        graph = str(torch.export.export(layer, (torch.randn(5, 2, 8),)).graph)
+    assert "aten.dropout" in graph
+    assert "samedice" not in graph
+
+
+def attention_cases():
+    blind_row = torch.rand(6, 9) < 0.7
+    blind_row[2] = False
+    bias = torch.randn(2, 1, 6, 9).masked_fill(~blind_row, -torch.inf)
+    return [
+        {},
+        {"is_causal": True, "scale": 0.3},
+        {"attn_mask": blind_row},
+        {"attn_mask": bias},
+        {"enable_gqa": True},
+    ]
+
+
+@pytest.mark.parametrize("options", attention_cases())
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_is_pytorchs_with_our_mask(options, dtype):
+    heads = 2 if "enable_gqa" in options else 4
+    shapes = [(2, 4, 6, 8), (2, heads, 9, 8), (2, heads, 9, 8)]
+    inputs = [torch.randn(shape).to(dtype).requires_grad_() for shape in shapes]
+    upstream = torch.randn(2, 4, 6, 8).to(dtype)
+    with st.accelerate():
+        out = seeded(scaled_dot_product_attention, *inputs, dropout_p=0.25, **options)
+
+    # With the identity for values, attention returns its weights.
+    q, k, v = wide = [tensor.detach().double().requires_grad_() for tensor in inputs]
+    identity = torch.eye(9).double().expand(2, heads, 9, 9)
+    weights = F.scaled_dot_product_attention(q, k, identity, **options)
+    exact = seeded(st.dropout, weights, 0.25) @ v.repeat_interleave(4 // heads, 1)
+
+    assert out.dtype == dtype
+    actual = (out, *torch.autograd.grad(out, inputs, upstream))
+    expected = (exact, *torch.autograd.grad(exact, wide, upstream.double()))
+    for pair in zip(actual, expected, strict=True):
+        oracles.assert_rounded(*(tensor.detach() for tensor in pair))
+
+
+def test_attention_under_autocast():
+    q = torch.randn(2, 2, 5, 8)
+    with st.accelerate():
+        expected = seeded(F.scaled_dot_product_attention, *[q.bfloat16()] * 3, dropout_p=0.5)
+        with torch.autocast("cpu"):
+            out = seeded(F.scaled_dot_product_attention, q, q, q.bfloat16(), dropout_p=0.5)
+    oracles.assert_same_bits(out, expected)
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+def test_multihead_attention(need_weights):
+    layer, x = nn.MultiheadAttention(8, 2, dropout=0.5), torch.randn(5, 2, 8)
+    with st.accelerate():
+        out, _ = layer(x, x, x, need_weights=need_weights)
+    assert graph_nodes(out).count("DirectDropoutBackward") == 1
+
+
+class Model(nn.Module):
+    """Every routed call, in two parts that `wrap` may checkpoint."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.4)
+
+    def head(self, x):
+        return F.cross_entropy(dropout(x).flatten(0, 1), torch.arange(10) % 8)
+
+    def forward(self, x, wrap=lambda function, x: function(x)):
+        return wrap(self.head, wrap(self.layer, x))
+
+
+def gradients(model, forward_block, backward_block, *args):
+    """Run the two passes in their blocks. No backward block means within the forward one."""
+    model.zero_grad()
+    x = seeded(torch.randn, 5, 2, 8, requires_grad=True)
+    with forward_block():
+        loss = model(x, *args)
+        if backward_block is None:
+            loss.backward()
+    if backward_block is not None:
+        with backward_block():
+            loss.backward()
+    return [loss.detach(), x.grad, *(parameter.grad for parameter in model.parameters())]
+
+
+def checkpointer(*kinds):
+    """Checkpoints within checkpoints, the outermost first."""
+
+    def wrap(function, x):
+        if not kinds:
+            return function(x)
+        inner = checkpointer(*kinds[1:])
+        if kinds[0] == "foreign":
+            return ForeignCheckpoint.apply(lambda x: inner(function, x), x)
+        return checkpoint(inner, function, x, use_reentrant=kinds[0] == "reentrant")
+
+    return wrap
+
+
+class ForeignCheckpoint(torch.autograd.Function):
+    """Checkpointing as other libraries write it."""
+
+    @staticmethod
+    def forward(ctx, function, x):
+        ctx.function, ctx.x, ctx.state = function, x.detach(), torch.get_rng_state()
+        return function(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        x = ctx.x.requires_grad_()
+        with torch.random.fork_rng([]), torch.enable_grad():
+            torch.set_rng_state(ctx.state)
+            ctx.function(x).backward(grad)
+        return None, x.grad
+
+
+ON, OFF = st.accelerate, contextlib.nullcontext
+BLOCKS = pytest.mark.parametrize(
+    ("forward_block", "backward_block"),
+    [(ON, None), (ON, OFF), (ON, ON), (ON, lambda: st.accelerate(False)), (OFF, ON)],
+    ids=["inside", "after", "in another", "switched off", "only backward inside"],
+)
+
+
+@BLOCKS
+@pytest.mark.parametrize(
+    "kinds", [["reentrant"], ["saved"], ["reentrant", "saved"], ["saved", "reentrant"]], ids=str
+)
+def test_recomputation_is_routed_as_its_forward_pass(kinds, forward_block, backward_block):
+    model = Model()
+    actual = gradients(model, forward_block, backward_block, checkpointer(*kinds))
+    torch.testing.assert_close(actual, gradients(model, forward_block, None))
+
+
+@BLOCKS
+@pytest.mark.parametrize(
+    "kinds", [["foreign"], ["reentrant", "foreign"], ["foreign", "reentrant"]], ids=str
+)
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+def test_a_foreign_checkpoint_stays_with_pytorch(kinds, forward_block, backward_block):
+    model = Model()
+    actual = gradients(model, forward_block, backward_block, checkpointer(*kinds))
+    torch.testing.assert_close(actual, gradients(model, OFF, None))
+
+
+@pytest.mark.parametrize("kind", ["reentrant", "saved", "foreign"])
+def test_a_block_inside_a_checkpoint(kind):
+    function = st.accelerate()(nn.Dropout())
+    x = ONES.clone().requires_grad_()
+    out = seeded(checkpointer(kind), function, x)
+    out.sum().backward()
+    assert torch.equal(out, seeded(st.dropout, ONES))
+    assert torch.equal(x.grad, out)
+
+
+def test_compiled_code_follows_the_routing():
+    torch.compiler.reset()
+    model = Model()
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    for block in (OFF, ON, OFF, ON):
+        torch.testing.assert_close(gradients(compiled, block, OFF), gradients(model, block, OFF))
