@@ -1,3 +1,34 @@
+add_library(test_support STATIC
+  support/expect.cc
+  support/loss_case.cc
+  support/reference_dropout.cc
+  support/reference_loss.cc
+  support/tensor.cc)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC samedice::samedice GTest::gtest)
+target_compile_options(test_support PRIVATE -O2)
+
+foreach(name IN ITEMS
+    cross_entropy
+    cross_entropy_edge
+    dropout
+    dtype
+    info
+    philox
+    profile
+    token_stats
+    view)
+  samedice_add_test(${name}_test SOURCES ${name}_test.cc LIBRARIES test_support LABELS core)
+endforeach()
+target_compile_definitions(info_test PRIVATE SAMEDICE_EXPECT_SIMD=$<BOOL:${SAMEDICE_SIMD}>)
+
+get_property(simd_objects GLOBAL PROPERTY SAMEDICE_SIMD_OBJECTS)
+foreach(objects IN LISTS simd_objects)
+  add_test(NAME simd_symbols_${objects}
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:${objects}>"
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/simd_symbols.cmake)
+  set_tests_properties(simd_symbols_${objects} PROPERTIES LABELS core)
+endforeach()
 
 # acl
 

@@ -93,8 +93,8 @@ class CrossEntropyRows final : public RowOperator {
     upstream_.read(block.begin, block.count, upstream, 1);
     z_upstream_.read(block.begin, block.count, z_upstream, 0);
     known_lse_.read(block.begin, block.count, known_lse, 0);
-    const double per_loss = 1 / plan_.loss_divisor;
-    const double per_z_loss = 1 / plan_.z_divisor;
+    const double per_loss = plan_.applied_scale / plan_.loss_divisor;
+    const double per_z_loss = plan_.applied_scale / plan_.z_divisor;
     const double z_factor = plan_.z_factor;
     const bool in_loss = plan_.z_loss_in_loss;
     for (std::int64_t r = 0; r < block.count; ++r) {

@@ -1,6 +1,7 @@
 #include "samedice/cross_entropy.h"
 
 #include <cmath>
+#include <utility>
 
 #include "cpu/cross_entropy.h"
 #include "ops/softmax_call.h"
@@ -53,6 +54,7 @@ class Call {
     softmax.check.require(lse || options_.z_loss == 0, "lse is absent; z_loss ", options_.z_loss,
                           " needs it");
     plan_.softmax.normalized = true;
+    plan_.applied_scale = std::exchange(plan_.softmax.transform.scale, 1);
     plan_.known_lse = softmax.row_input("lse", lse);
   }
 

@@ -43,7 +43,8 @@ struct CrossEntropy {
   double z_divisor = 1;
 
   std::optional<ConstView> known_lse;  // with `normalized`
-  CrossEntropyUpstream upstream;       // broadcast to the row shape
+  double applied_scale = 1;  // with `normalized`: the logit scale that they already have in them
+  CrossEntropyUpstream upstream;  // broadcast to the row shape
   std::optional<View> loss;
   std::optional<View> z_loss;
   std::optional<View> lse;
