@@ -1,0 +1,136 @@
+#include "samedice_ascendc/launch.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <new>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "common/report.h"
+#include "fault.h"
+#include "samedice/info.h"
+
+namespace samedice::ascendc {
+namespace detail {
+
+Block& this_block() {
+  thread_local Block block;
+  return block;
+}
+
+void record_fault(const char* call, const char* cause) noexcept {
+  Block& block = this_block();
+  // Later faults tend to follow from the first.
+  if (std::exchange(block.halted, true)) return;
+  try {
+    block.fault = std::string(call) + ": " + cause;
+  } catch (const std::bad_alloc&) {
+    block.fault = "out of memory";  // short enough to need no allocation
+  }
+  if (!block.launched) compat::report(block.fault.c_str());
+}
+
+int64_t block_index() noexcept { return this_block().index; }
+int64_t block_count() noexcept { return this_block().count; }
+
+namespace {
+
+class Launch {
+ public:
+  Launch(std::int64_t blocks, const std::function<void()>& kernel)
+      : blocks_(blocks), kernel_(kernel), faulted_block_(blocks) {}
+
+  Status run() {
+    const std::int64_t wanted = std::min<std::int64_t>(blocks_, info().threads);
+    // Plain threads rather than OpenMP's, which a kernel's own operators would nest inside.
+    std::vector<std::thread> workers;
+    workers.reserve(wanted);
+    try {
+      while (wanted > 1 && std::ssize(workers) < wanted) {
+        workers.emplace_back([this] {
+          set_threads(1);
+          run_blocks();
+        });
+      }
+    } catch (const std::system_error&) {
+      // The threads that did start share the blocks.
+    }
+    if (workers.empty()) run_blocks();
+    for (std::thread& worker : workers) worker.join();
+    if (fault_.empty()) return {};
+    return {fault_ + " (in block " + std::to_string(faulted_block_) + ")"};
+  }
+
+ private:
+  void run_blocks() {
+    Block& block = this_block();
+    Block outer = std::move(block);
+    for (std::int64_t index = next_++; index < blocks_; index = next_++) {
+      block = Block{index, blocks_, true, false, {}};
+      guarded("kernel", kernel_);
+      if (!block.halted) continue;
+      const std::lock_guard lock(mutex_);
+      if (index < faulted_block_) {
+        faulted_block_ = index;
+        fault_ = std::move(block.fault);
+      }
+    }
+    block = std::move(outer);
+  }
+
+  const std::int64_t blocks_;
+  const std::function<void()>& kernel_;
+  std::atomic<std::int64_t> next_ = 0;
+  std::mutex mutex_;
+  std::int64_t faulted_block_;
+  std::string fault_;
+};
+
+constexpr int acl_invalid_param = 100000;
+constexpr int acl_uninitialized = 100001;
+constexpr int acl_no_context = 107002;
+
+// Looked up at run time, so that a kernel needs the ACL layer only if its host code uses it.
+int synchronize(void* stream) {
+  const auto call = reinterpret_cast<int (*)(void*)>(dlsym(RTLD_DEFAULT, "aclrtSynchronizeStream"));
+  const int status = call != nullptr ? call(stream) : 0;
+  const bool no_default_stream = status == acl_uninitialized || status == acl_no_context;
+  return stream == nullptr && no_default_stream ? 0 : status;
+}
+
+}  // namespace
+
+uint32_t launch_on_stream(int64_t blocks, void* stream,
+                          const std::function<void()>& kernel) noexcept {
+  if (const int status = synchronize(stream); status != 0) return status;
+  return guarded("launch", [&] { return launch(blocks, kernel).ok(); }) ? 0 : acl_invalid_param;
+}
+
+}  // namespace detail
+
+Status launch(int64_t blocks, const std::function<void()>& kernel) {
+  Status status;
+  try {
+    if (blocks < 1) {
+      throw detail::Fault("blocks is " + std::to_string(blocks) + "; it must be at least 1");
+    }
+    status = detail::Launch(blocks, kernel).run();
+  } catch (const std::exception& error) {
+    status.fault = std::string("launch: ") + error.what();
+  }
+  if (!status.ok()) compat::report(status.fault.c_str());
+  return status;
+}
+
+Status take_fault() {
+  detail::Block& block = detail::this_block();
+  block.halted = false;
+  return {std::exchange(block.fault, {})};
+}
+
+}  // namespace samedice::ascendc

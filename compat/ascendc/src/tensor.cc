@@ -1,0 +1,121 @@
+// Element access and copies.
+#include <cstring>
+#include <string>
+
+#include "buffer.h"
+#include "fault.h"
+#include "samedice/dtype.h"
+#include "samedice_ascendc/detail.h"
+
+namespace samedice::ascendc::detail {
+namespace {
+
+std::byte* element(const Local& tensor, std::int64_t index) {
+  Buffer& buffer = held_buffer("the LocalTensor", tensor);
+  if (static_cast<std::uint64_t>(index) >= elements_left(tensor)) {
+    throw Fault("index " + std::to_string(index) + " is outside the LocalTensor, which holds " +
+                std::to_string(elements_left(tensor)) + " elements");
+  }
+  return buffer.data() + (tensor.first + index) * tensor.element_bytes;
+}
+
+// The address of `count` elements, from `index` on.
+std::byte* range(const Global& tensor, std::int64_t index, std::uint64_t count) {
+  if (tensor.base == nullptr) {
+    throw Fault("the GlobalTensor has no memory; call SetGlobalBuffer with a non-null pointer");
+  }
+  const std::uint64_t first = tensor.first + index;
+  const auto signed_first = static_cast<std::int64_t>(first);
+  if (signed_first < 0) {
+    throw Fault("element " + std::to_string(signed_first) + " lies before the GlobalTensor");
+  }
+  if (first > tensor.elements || count > tensor.elements - first) {
+    throw Fault("the access runs past the GlobalTensor: it needs " + std::to_string(count) +
+                " elements from element " + std::to_string(first) +
+                ", and SetGlobalBuffer was given " + std::to_string(tensor.elements));
+  }
+  return static_cast<std::byte*>(tensor.base) + first * tensor.element_bytes;
+}
+
+// Checks the local side of a DataCopy, and returns its offset in bytes.
+std::uint64_t copy_offset(const char* name, const Local& tensor, std::int64_t count) {
+  if (count < 0) throw Fault("count is " + std::to_string(count) + "; it must not be negative");
+  const std::uint64_t offset = operand_offset(name, tensor, count);
+  if (count * tensor.element_bytes % unit_bytes != 0) {
+    throw Fault("count is " + std::to_string(count) + ", or " +
+                std::to_string(count * tensor.element_bytes) +
+                " bytes; it must fill a multiple of 32 bytes. DataCopyPad copies other lengths");
+  }
+  return offset;
+}
+
+}  // namespace
+
+uint64_t size(const Local& tensor) noexcept { return tensor.buffer ? elements_left(tensor) : 0; }
+
+void* address(const Local& tensor) noexcept {
+  return guarded("GetPhyAddr", [&] {
+    held_buffer("the LocalTensor", tensor).expose();
+    return element(tensor, 0);
+  });
+}
+
+void get_value(const Local& tensor, int64_t index, void* value) noexcept {
+  guarded("GetValue", [&] { std::memcpy(value, element(tensor, index), tensor.element_bytes); });
+}
+
+void get_value(const Global& tensor, int64_t index, void* value) noexcept {
+  guarded("GetValue", [&] { std::memcpy(value, range(tensor, index, 1), tensor.element_bytes); });
+}
+
+void set_value(const Local& tensor, int64_t index, const void* value) noexcept {
+  guarded("SetValue", [&] { std::memcpy(element(tensor, index), value, tensor.element_bytes); });
+}
+
+void set_value(const Global& tensor, int64_t index, const void* value) noexcept {
+  if (this_block().halted) return;
+  guarded("SetValue", [&] { std::memcpy(range(tensor, index, 1), value, tensor.element_bytes); });
+}
+
+void data_copy(const Global& dst, const Local& src, int64_t count) noexcept {
+  if (this_block().halted) return;
+  guarded("DataCopy", [&] {
+    const std::uint64_t offset = copy_offset("the source LocalTensor", src, count);
+    std::byte* out = range(dst, 0, count);
+    if (count > 0) src.buffer->copy_out(offset, count * src.element_bytes, out);
+  });
+}
+
+void data_copy(const Local& dst, const Global& src, int64_t count) noexcept {
+  guarded("DataCopy", [&] {
+    const std::uint64_t offset = copy_offset("the destination LocalTensor", dst, count);
+    const std::byte* in = range(src, 0, count);
+    if (count > 0) std::memmove(dst.buffer->data() + offset, in, count * dst.element_bytes);
+  });
+}
+
+void data_copy(const Local& dst, const Local& src, int64_t count) noexcept {
+  guarded("DataCopy", [&] {
+    const std::uint64_t to = copy_offset("the destination LocalTensor", dst, count);
+    const std::uint64_t from = copy_offset("the source LocalTensor", src, count);
+    if (count > 0) src.buffer->copy_out(from, count * src.element_bytes, dst.buffer->data() + to);
+  });
+}
+
+void data_copy_pad(const Global& dst, const Local& src, int blocks, uint32_t bytes) noexcept {
+  if (this_block().halted) return;
+  guarded("DataCopyPad", [&] {
+    if (blocks != 1) {
+      throw Fault("blockCount is " + std::to_string(blocks) + "; only 1 is supported");
+    }
+    const std::uint64_t count = (bytes + src.element_bytes - 1) / src.element_bytes;
+    const std::uint64_t offset = operand_offset("the source LocalTensor", src, count);
+    std::byte* out = range(dst, 0, count);
+    if (count > 0) src.buffer->copy_out(offset, bytes, out);
+  });
+}
+
+uint16_t half_bits(float value) noexcept { return Float16::from(value).bits; }
+float half_value(uint16_t bits) noexcept { return static_cast<float>(Float16{bits}); }
+
+}  // namespace samedice::ascendc::detail

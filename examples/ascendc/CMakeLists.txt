@@ -1,0 +1,2 @@
+add_executable(example_ascendc_uniform uniform.cc)
+target_link_libraries(example_ascendc_uniform PRIVATE samedice::ascendc)

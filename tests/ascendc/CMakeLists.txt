@@ -1,0 +1,26 @@
+include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
+set(headers ${PROJECT_SOURCE_DIR}/compat/ascendc/include)
+
+samedice_add_test(ascendc_test SOURCES kernel_test.cc philox_random_test.cc
+                  LIBRARIES samedice::ascendc LABELS ascendc)
+
+samedice_check_headers(ascendc_headers DIRECTORY ${headers} CXX_ONLY LABELS ascendc)
+samedice_check_exports(ascendc_exports LIBRARY samedice_ascendc ALLOW "^_ZN8samedice7ascendc"
+                       LABELS ascendc)
+
+# As C++11, so that the templates are known to work there and not only to parse.
+add_executable(ascendc_example ${PROJECT_SOURCE_DIR}/examples/ascendc/uniform.cc)
+target_link_libraries(ascendc_example PRIVATE samedice::ascendc)
+set_target_properties(ascendc_example PROPERTIES CXX_STANDARD 11)
+samedice_check_output(ascendc_example PROGRAM ascendc_example LABELS ascendc
+  MATCHES "^0.31179297 0.82634127 0.68494558 ... 0.10521233 0.29894042 0.96700084$")
+
+function(samedice_check_rejected name message)
+  add_test(NAME ${name} COMMAND ${CMAKE_CXX_COMPILER} -std=c++11 -fsyntax-only -I${headers} ${ARGN}
+                                ${CMAKE_CURRENT_SOURCE_DIR}/rejected.cc)
+  set_tests_properties(${name} PROPERTIES
+    PASS_REGULAR_EXPRESSION "error[^\n]*PhiloxRandom: ${message}" LABELS ascendc)
+endfunction()
+samedice_check_rejected(ascendc_rejects_8_rounds "Rounds must be 7 or 10" -DROUNDS=8 -DTYPE=float)
+samedice_check_rejected(ascendc_rejects_half "T must be uint32_t, int32_t or float"
+                        -DROUNDS=10 -DTYPE=half -DSTRIDE_MODE)
