@@ -1,0 +1,104 @@
+// Status names, the latest failure's cause, and the version.
+#include "status.h"
+
+#include <cstdio>
+
+#include "common/report.h"
+
+namespace samedice::cudnn {
+namespace {
+
+// Fixed in size, so that running out of memory can be reported too.
+thread_local char last_cause[512];
+
+}  // namespace
+
+cudnnStatus_t fail(cudnnStatus_t status, const char* call, const char* cause) noexcept {
+  std::snprintf(last_cause, sizeof last_cause, "%s: %s", call, cause);
+  compat::report(last_cause);
+  return status;
+}
+
+}  // namespace samedice::cudnn
+
+using namespace samedice::cudnn;
+
+void cudnnGetLastErrorString(char* message, size_t max_size) {
+  if (message == nullptr || max_size == 0) return;
+  std::snprintf(message, max_size, "%.*s", static_cast<int>(sizeof last_cause), last_cause);
+  last_cause[0] = '\0';
+}
+
+const char* cudnnGetErrorString(cudnnStatus_t status) {
+#define NAME(status) \
+  case status:       \
+    return #status
+  switch (status) {
+    NAME(CUDNN_STATUS_SUCCESS);
+    NAME(CUDNN_STATUS_NOT_INITIALIZED);
+    NAME(CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH);
+    NAME(CUDNN_STATUS_SERIALIZATION_VERSION_MISMATCH);
+    NAME(CUDNN_STATUS_DEPRECATED);
+    NAME(CUDNN_STATUS_LICENSE_ERROR);
+    NAME(CUDNN_STATUS_RUNTIME_IN_PROGRESS);
+    NAME(CUDNN_STATUS_RUNTIME_FP_OVERFLOW);
+    NAME(CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED);
+    NAME(CUDNN_STATUS_BAD_PARAM);
+    NAME(CUDNN_STATUS_INVALID_VALUE);
+    NAME(CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+    NAME(CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
+    NAME(CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED);
+    NAME(CUDNN_STATUS_BAD_PARAM_OUT_OF_BOUND);
+    NAME(CUDNN_STATUS_BAD_PARAM_SIZE_INSUFFICIENT);
+    NAME(CUDNN_STATUS_BAD_PARAM_STREAM_MISMATCH);
+    NAME(CUDNN_STATUS_BAD_PARAM_SHAPE_MISMATCH);
+    NAME(CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES);
+    NAME(CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE);
+    NAME(CUDNN_STATUS_BAD_PARAM_CUDA_GRAPH_MISMATCH);
+    NAME(CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_SHAPE);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_LAYOUT);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_SHARED_MEMORY_INSUFFICIENT);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_PADDING);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_CUDA_GRAPH_NATIVE_API);
+    NAME(CUDNN_STATUS_NOT_SUPPORTED_INVALID_DYNAMIC_SHAPE);
+    NAME(CUDNN_STATUS_INTERNAL_ERROR);
+    NAME(CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED);
+    NAME(CUDNN_STATUS_INTERNAL_ERROR_UNEXPECTED_VALUE);
+    NAME(CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);
+    NAME(CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+    NAME(CUDNN_STATUS_INTERNAL_ERROR_BAD_LAUNCH_PARAM);
+    NAME(CUDNN_STATUS_INTERNAL_ERROR_TEXTURE_CREATION_FAILED);
+    NAME(CUDNN_STATUS_EXECUTION_FAILED);
+    NAME(CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER);
+    NAME(CUDNN_STATUS_EXECUTION_FAILED_CUBLAS);
+    NAME(CUDNN_STATUS_EXECUTION_FAILED_CUDART);
+    NAME(CUDNN_STATUS_EXECUTION_FAILED_CURAND);
+  }
+#undef NAME
+  return "CUDNN_UNKNOWN_STATUS";
+}
+
+size_t cudnnGetVersion() { return CUDNN_VERSION; }
+
+size_t cudnnGetCudartVersion() { return CUDART_VERSION; }
+
+cudnnStatus_t cudnnGetProperty(libraryPropertyType type, int* value) {
+  return guarded(__func__, [&] {
+    if (type < MAJOR_VERSION || type > PATCH_LEVEL) {
+      refuse("type is " + std::to_string(type) +
+             "; it must be MAJOR_VERSION, MINOR_VERSION or PATCH_LEVEL");
+    }
+    constexpr int parts[] = {CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL};
+    *not_null("value", value) = parts[type];
+  });
+}
