@@ -18,6 +18,12 @@ endif()
 
 # acl
 
-# cudnn
+if(SAMEDICE_COMPAT)
+  target_sources(samedice_bench PRIVATE cudnn_bench.cc)
+  target_link_libraries(samedice_bench PRIVATE samedice::cudnn)
+endif()
 
-# ascendc
+if(SAMEDICE_COMPAT)
+  target_sources(samedice_bench PRIVATE ascendc_bench.cc)
+  target_link_libraries(samedice_bench PRIVATE samedice::ascendc)
+endif()

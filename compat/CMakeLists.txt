@@ -2,6 +2,6 @@
 
 # acl
 
-# cudnn
+add_subdirectory(cudnn)
 
-# ascendc
+add_subdirectory(ascendc)

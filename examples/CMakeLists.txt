@@ -1,6 +1,10 @@
 
 # acl
 
-# cudnn
+if(SAMEDICE_COMPAT)
+  add_subdirectory(cudnn)
+endif()
 
-# ascendc
+if(SAMEDICE_COMPAT)
+  add_subdirectory(ascendc)
+endif()

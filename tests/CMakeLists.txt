@@ -32,6 +32,10 @@ endforeach()
 
 # acl
 
-# cudnn
+if(SAMEDICE_COMPAT)
+  add_subdirectory(cudnn)
+endif()
 
-# ascendc
+if(SAMEDICE_COMPAT)
+  add_subdirectory(ascendc)
+endif()
