@@ -1,0 +1,40 @@
+"""Memory for the operators' large results, without the page faults of a fresh allocation."""
+
+import torch
+from torch import Tensor
+
+from samedice import _arguments, _core
+from samedice.torch import _tensors
+
+_SMALLEST_CACHED = 1 << 20
+_DEFAULT_LIMIT = 256 << 20
+_limit = 0
+
+
+def set_cache_limit(limit: int = _DEFAULT_LIMIT) -> None:
+    """Free the memory that is kept for reuse, and set how much may be kept from now on.
+
+    When a result of 1 MiB or more is freed, its memory is kept for the next one of the same size,
+    which saves the system from clearing it. At most two blocks are kept, and a result of another
+    size frees them. The storage of such a result cannot be resized.
+
+    Args:
+        limit: In bytes. With 0, all results come from PyTorch's allocator.
+    """
+    global _limit  # noqa: PLW0603
+    _limit = _arguments.integer("limit", limit, 0)
+    _core.reset_output_cache(_limit)
+
+
+set_cache_limit()
+
+
+def empty_like(tensor: Tensor) -> Tensor:
+    """Do what `torch.empty_like` does, for a plain floating CPU tensor."""
+    size = tensor.nbytes
+    if size < _SMALLEST_CACHED:
+        return torch.empty_like(tensor)
+    if size > _limit:
+        return _tensors.fresh(torch.empty_like(tensor))
+    strides = torch.empty_like(tensor, device="meta").stride()
+    return torch.from_dlpack(_core.new_output(_tensors.layout(tensor.dtype, tensor.shape, strides)))
