@@ -1,5 +1,5 @@
 set(root ${CMAKE_INSTALL_LIBDIR}/samedice/ascendc)
-find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(samedice_ascendc SHARED
   src/buffer.cc
@@ -11,7 +11,8 @@ add_library(samedice::ascendc ALIAS samedice_ascendc)
 target_include_directories(samedice_ascendc
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${root}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/compat)
-target_link_libraries(samedice_ascendc PRIVATE samedice::samedice Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(samedice_ascendc PRIVATE samedice::samedice OpenMP::OpenMP_CXX
+                                               ${CMAKE_DL_LIBS})
 target_link_options(samedice_ascendc PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # The header's templates share structs with the library, so each minor version has its own.

@@ -2,14 +2,10 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <new>
-#include <system_error>
-#include <thread>
 #include <utility>
-#include <vector>
 
 #include "common/report.h"
 #include "fault.h"
@@ -46,22 +42,13 @@ class Launch {
       : blocks_(blocks), kernel_(kernel), faulted_block_(blocks) {}
 
   Status run() {
-    const std::int64_t wanted = std::min<std::int64_t>(blocks_, info().threads);
-    // Plain threads rather than OpenMP's, which a kernel's own operators would nest inside.
-    std::vector<std::thread> workers;
-    workers.reserve(wanted);
-    try {
-      while (wanted > 1 && std::ssize(workers) < wanted) {
-        workers.emplace_back([this] {
-          set_threads(1);
-          run_blocks();
-        });
-      }
-    } catch (const std::system_error&) {
-      // The threads that did start share the blocks.
+    // The operators' own pool: private threads would compete with its spinning ones.
+    if (blocks_ > 1 && info().threads > 1) {
+#pragma omp parallel
+      run_blocks();
+    } else {
+      run_blocks();
     }
-    if (workers.empty()) run_blocks();
-    for (std::thread& worker : workers) worker.join();
     if (fault_.empty()) return {};
     return {fault_ + " (in block " + std::to_string(faulted_block_) + ")"};
   }
