@@ -13,6 +13,7 @@ target_sources(samedice PRIVATE
   cpu/dispatch.cc
   cpu/dropout.cc
   cpu/dropout_bits.cc
+  cpu/linear_cross_entropy.cc
   cpu/parallel.cc
   cpu/philox.cc
   cpu/plain/dropout.cc
@@ -28,6 +29,8 @@ target_sources(samedice PRIVATE
   ops/dropout_profile.cc
   ops/dtype.cc
   ops/info.cc
+  ops/linear_call.cc
+  ops/linear_cross_entropy.cc
   ops/overlap.cc
   ops/philox.cc
   ops/positions.cc

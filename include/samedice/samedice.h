@@ -4,5 +4,6 @@
 #include "samedice/cross_entropy.h"
 #include "samedice/dropout.h"
 #include "samedice/info.h"
+#include "samedice/linear_cross_entropy.h"
 #include "samedice/philox.h"
 #include "samedice/token_stats.h"

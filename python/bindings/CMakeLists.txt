@@ -12,6 +12,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   module.cc
   philox.cc
   profile.cc
+  row_summary.cc
 )
 target_link_libraries(_core PRIVATE samedice::samedice)
 # Keeps the library's symbols private, so that another copy in the process cannot capture them.

@@ -14,5 +14,6 @@ void bind_dropout(nb::module_& module);
 void bind_info(nb::module_& module);
 void bind_philox(nb::module_& module);
 void bind_profile(nb::module_& module);
+void bind_row_summary(nb::module_& module);
 
 }  // namespace samedice::python

@@ -37,6 +37,7 @@ NB_MODULE(_core, module) {
   bind_info(module);
   bind_philox(module);
   bind_profile(module);
+  bind_row_summary(module);
 }
 
 }  // namespace samedice::python

@@ -86,3 +86,23 @@ def cross_entropy_backward(
     upstream: _Array,
     grad: _Array,
 ) -> None: ...
+def summarize_rows(
+    stats: bool,
+    logits: _Array,
+    target: _Array,
+    weight: _Array | None,
+    options: CrossEntropyOptions,
+    slice: tuple[int, int],
+    summaries: _Array,
+) -> None: ...
+def rows_backward(
+    stats: bool,
+    logits: _Array,
+    target: _Array,
+    weight: _Array | None,
+    options: CrossEntropyOptions,
+    slice: tuple[int, int],
+    summaries: _Array,
+    upstream: list[_Array],
+    grad: _Array,
+) -> None: ...

@@ -1,0 +1,220 @@
+"""A vocabulary that is split over the ranks of a process group.
+
+Forward is one all-gather of a header and the row summaries. A collective hangs or aborts unless
+every rank sends the same size, whatever is wrong with its arguments. So the size is the one that
+the group agreed on last time, and each rank summarises for the place in the vocabulary that it had
+last time. The headers show every rank whether that held; where it did not, they go round again.
+"""
+
+import builtins
+import itertools
+import math
+import weakref
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from samedice.torch import _rows, _rows_ops
+from samedice.torch._rows import Operands, Settings
+from samedice.torch._tensors import is_transformed, wide_dtype
+
+_T = TypeVar("_T")
+UNKNOWN_TOTAL = -1
+
+# A row travels as its summary and, from the rank that holds its target, the target's class weight.
+_ROW_FIELDS = _rows.FIELDS + 1
+
+
+class _Header(NamedTuple):
+    columns: int = -1  # -1 if this rank refused its arguments
+    rows: int = 0
+    options: int = 0  # a checksum, like the next
+    targets: int = 0
+    first: int = -1  # with the next, the place that this rank assumed
+    all_columns: int = -1
+    failed: int = 0  # in that place
+
+
+class _Agreement:
+    """What a group's earlier calls settled."""
+
+    def __init__(self) -> None:
+        self.capacity = 0  # in rows; the same on every rank
+        self.places: dict[int, tuple[int, int]] = {}  # by this rank's count of columns
+
+
+_agreements: "weakref.WeakKeyDictionary[Any, _Agreement]" = weakref.WeakKeyDictionary()
+
+
+def check_group(group: Any) -> None:
+    """Refuse what is not a process group with this process in it."""
+    if not (dist.is_available() and isinstance(group, dist.ProcessGroup)):
+        raise TypeError(f"group is {group!r}; it must be a process group that this rank is in")
+
+
+def _gather(group: Any, header: _Header, rows: Tensor | None) -> tuple[list[_Header], Tensor]:
+    capacity = _agreements.setdefault(group, _Agreement()).capacity
+    on_host = "cpu:" in dist.get_backend_config(group)
+    device = "cpu" if on_host else torch.accelerator.current_accelerator()
+    start = len(header)
+    message = torch.zeros(start + capacity * _ROW_FIELDS, dtype=torch.float64, device=device)
+    message[:start] = torch.tensor(header, dtype=torch.float64, device="cpu")
+    if rows is not None and header.rows <= capacity:
+        message[start : start + rows.numel()] = rows.reshape(-1)
+    messages = message.new_empty((group.size(), len(message)))
+    dist.all_gather(list(messages), message, group=group)
+    return [_Header(*fields) for fields in messages[:, :start].long().tolist()], messages[:, start:]
+
+
+def _raise_everywhere(group: Any, error: Exception | None) -> NoReturn:
+    reports: list[Any] = [None] * group.size()
+    mine = None if error is None else (type(error).__name__, str(error))
+    dist.all_gather_object(reports, mine, group=group)
+    if error is not None:
+        raise error
+    rank, (name, message) = next((rank, each) for rank, each in enumerate(reports) if each)
+    known = name in ("IndexError", "TypeError", "ValueError")
+    raise (getattr(builtins, name) if known else RuntimeError)(f"on rank {rank}: {message}")
+
+
+def checked_everywhere(check: Callable[[], _T], group: Any) -> _T:
+    """Return `check()`. If it raises, so does the `row_results` that the other ranks go on to."""
+    try:
+        return check()
+    except Exception as error:
+        refusal = error
+    _gather(group, _Header(), None)
+    _raise_everywhere(group, refusal)
+
+
+def check_differentiable(operands: Operands) -> None:
+    """Refuse the derivatives that only stored, whole rows of logits can give."""
+    for name, tensor in (("target", operands.target), ("weight", operands.weight)):
+        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"{name} requires a gradient; with a split vocabulary it must not")
+    if is_transformed():
+        raise ValueError("a split vocabulary does not work under torch.func or forward mode")
+
+
+def _own_header(operands: Operands, settings: Settings) -> _Header:
+    input, linear_weight, _, target, weight = operands
+    soft = target.is_floating_point()
+    shared: tuple[Any, ...] = (settings[:7], settings.total, input.shape[:-1], soft, weight is None)
+    if linear_weight is not None:  # what decides the all-reduce in backward
+        needs_grad = input.requires_grad and torch.is_grad_enabled()
+        shared += (input.shape[-1], wide_dtype(settings.product_dtype), needs_grad)
+    targets = 0 if soft else zlib.crc32(target.cpu().numpy().tobytes())
+    rows = math.prod(input.shape[:-1])
+    return _Header(operands.columns, rows, zlib.crc32(repr(shared).encode()), targets)
+
+
+def _placed(
+    operands: Operands, settings: Settings, first: int, all_columns: int
+) -> tuple[Operands, Settings]:
+    """Fit the arguments to this rank's place in the vocabulary."""
+    total = all_columns if settings.total == UNKNOWN_TOTAL else settings.total
+    if total > all_columns:
+        raise ValueError(f"num_classes is {total}; it must be at most {all_columns}, all the slices")
+    weight, columns = operands.weight, operands.columns
+    if weight is not None:
+        if len(weight) not in (total, all_columns, columns):
+            raise ValueError(
+                f"weight has shape [{len(weight)}]; it must have shape [{total}], or [{columns}] "
+                "for this rank's classes alone"
+            )
+        if len(weight) not in (total, all_columns):
+            weight = torch.nn.functional.pad(weight, (first, all_columns - first - columns))
+        weight = weight[:total]
+    return operands._replace(weight=weight), settings._replace(first=first, total=total)
+
+
+def _own_rows(operands: Operands, settings: Settings) -> Tensor:
+    with torch.no_grad():
+        summaries = _rows_ops.row_results(*operands, *settings)[1]
+    target, weights = operands.target, torch.zeros_like(summaries[..., 0])
+    if operands.weight is not None and not target.is_floating_point():
+        here = (target >= settings.first) & (target < settings.first + operands.columns)
+        weights = torch.where(here, _rows.target_weights(target, operands.weight, settings), 0)
+    return torch.cat((summaries, weights.unsqueeze(-1)), -1)
+
+
+def _exchange(
+    operands: Operands, settings: Settings, group: Any
+) -> tuple[Operands, Settings, Tensor]:
+    """Return the arguments fitted to this rank's place, and every rank's rows."""
+    agreement = _agreements.setdefault(group, _Agreement())
+    header = _own_header(operands, settings)
+    place = agreement.places.get(header.columns)
+    placed, rows, error = (operands, settings), None, None
+    while True:
+        if place is not None and rows is None and error is None:
+            header = header._replace(first=place[0], all_columns=place[1])
+            try:
+                placed = _placed(operands, settings, *place)
+                rows = _own_rows(*placed)
+            except Exception as raised:
+                error = raised
+        headers, messages = _gather(group, header._replace(failed=error is not None), rows)
+        if any(each.columns < 0 for each in headers):
+            _raise_everywhere(group, None)
+        if any(each.options != header.options for each in headers):
+            raise ValueError(
+                f"the ranks' arguments differ (they have {[each.rows for each in headers]} rows); "
+                "all must give the same rows and options, and agree on input.requires_grad"
+            )
+        arrived = header.rows <= agreement.capacity
+        if not header.rows <= agreement.capacity <= 2 * header.rows:
+            agreement.capacity = header.rows
+        *firsts, all_columns = itertools.accumulate((each.columns for each in headers), initial=0)
+        places = [(first, all_columns) for first in firsts]
+        if places == [(each.first, each.all_columns) for each in headers]:
+            if any(each.failed for each in headers):
+                _raise_everywhere(group, error)
+            if any(each.targets != header.targets for each in headers):
+                raise ValueError("target differs between the ranks; all must give the same one")
+            if arrived:
+                shape = (len(headers), *operands.input.shape[:-1], _ROW_FIELDS)
+                parts = messages[:, : header.rows * _ROW_FIELDS].reshape(shape)
+                return *placed, parts.to(operands.input.device)
+        if place != places[group.rank()]:
+            place = agreement.places[header.columns] = places[group.rank()]
+            rows = error = None
+
+
+class _FromSummaries(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, group: Any, settings: Settings, summaries: Tensor, *tensors: Any) -> Tensor:
+        ctx.group, ctx.settings = group, settings
+        ctx.save_for_backward(summaries, *tensors)
+        operands = Operands(*tensors)
+        return _rows.results(summaries, operands.target, operands.weight, settings)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("create_graph is True; a split vocabulary has no second derivative")
+        summaries, *tensors = ctx.saved_tensors
+        operands, needs = Operands(*tensors), ctx.needs_input_grad[3:6]
+        wide = _rows_ops.row_gradients(*operands, summaries, grad, needs, *ctx.settings)
+        if needs[0] and operands.linear_weight is not None:
+            dist.all_reduce(wide[0], group=ctx.group)
+        gradients = _rows_ops.rounded(wide, _rows_ops.dtypes_of(operands), needs)
+        return None, None, None, *gradients, None, None
+
+
+def row_results(
+    operands: Operands, settings: Settings, group: Any
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Return the results and summaries of whole rows, and class weights that cover the targets."""
+    placed, settings, parts = _exchange(operands, settings, group)
+    weight, target = placed.weight, placed.target
+    if weight is not None and not target.is_floating_point():
+        kept = _rows.kept_rows(target, settings)
+        weight = weight.index_put((target[kept],), parts[..., -1].sum(0)[kept].to(weight.dtype))
+    summaries = _rows.merge(parts[..., :-1]).contiguous()
+    results = _FromSummaries.apply(group, settings, summaries, *placed._replace(weight=weight))
+    return results, summaries, weight
