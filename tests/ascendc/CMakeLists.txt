@@ -1,4 +1,5 @@
 include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
+include(${PROJECT_SOURCE_DIR}/tests/compat/installed.cmake)
 set(headers ${PROJECT_SOURCE_DIR}/compat/ascendc/include)
 
 samedice_add_test(ascendc_test SOURCES kernel_test.cc philox_random_test.cc
@@ -8,12 +9,14 @@ samedice_check_headers(ascendc_headers DIRECTORY ${headers} CXX_ONLY LABELS asce
 samedice_check_exports(ascendc_exports LIBRARY samedice_ascendc ALLOW "^_ZN8samedice7ascendc"
                        LABELS ascendc)
 
+set(example ${PROJECT_SOURCE_DIR}/examples/ascendc/uniform.cc)
+set(six_numbers "^0.31179297 0.82634127 0.68494558 ... 0.10521233 0.29894042 0.96700084$")
 # As C++11, so that the templates are known to work there and not only to parse.
-add_executable(ascendc_example ${PROJECT_SOURCE_DIR}/examples/ascendc/uniform.cc)
+add_executable(ascendc_example ${example})
 target_link_libraries(ascendc_example PRIVATE samedice::ascendc)
 set_target_properties(ascendc_example PROPERTIES CXX_STANDARD 11)
-samedice_check_output(ascendc_example PROGRAM ascendc_example LABELS ascendc
-  MATCHES "^0.31179297 0.82634127 0.68494558 ... 0.10521233 0.29894042 0.96700084$")
+samedice_check_output(ascendc_example PROGRAM ascendc_example MATCHES ${six_numbers} LABELS ascendc)
+samedice_check_installed(ascendc SOURCE ${example} MATCHES ${six_numbers} LIBRARIES samedice_ascendc)
 
 function(samedice_check_rejected name message)
   add_test(NAME ${name} COMMAND ${CMAKE_CXX_COMPILER} -std=c++11 -fsyntax-only -I${headers} ${ARGN}

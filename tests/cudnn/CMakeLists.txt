@@ -1,4 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
+include(${PROJECT_SOURCE_DIR}/tests/compat/installed.cmake)
+
+# The example's masks are the portable profile's at seed 1234, offsets 0 and 1.
 set(first "4 4 4 4 4 0 4 0 4 4 4 4 gradient 40 40 40 40 40 0 40 0 40 40 40 40")
 set(second "4 4 4 4 4 4 0 0 0 4 0 4 gradient 40 40 40 40 40 40 0 0 0 40 0 40")
 set(example_output "^step 1 ${first} step 2 ${second} restored ${second}$")
@@ -55,6 +58,7 @@ samedice_add_cudnn_program(cudnn_from_c from_c.c)
 samedice_check_output(cudnn_from_c PROGRAM cudnn_from_c MATCHES "^$" LABELS cudnn)
 samedice_add_cudnn_program(cudnn_example ${example})
 samedice_check_output(cudnn_example PROGRAM cudnn_example MATCHES "${example_output}" LABELS cudnn)
+samedice_check_installed(cudnn SOURCE ${example} MATCHES "${example_output}" LIBRARIES cudnn cudart)
 
 set(passes 0)
 foreach(name cudnn_dropout_forward cudnn_dropout_backward)
