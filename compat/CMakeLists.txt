@@ -1,6 +1,6 @@
 # The layers. Each has its own include folder and library, and uses the public API alone.
 
-# acl
+add_subdirectory(acl)
 
 add_subdirectory(cudnn)
 

@@ -1,0 +1,190 @@
+// Start-up, the one device, and its contexts.
+#include "device.h"
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "acl/acl.h"
+#include "aclnn/aclnn_base.h"
+#include "status.h"
+#include "stream.h"
+
+namespace samedice::acl {
+namespace {
+
+struct Device {
+  std::mutex mutex;
+  std::int64_t users = 0;  // calls of aclrtSetDevice that have had no aclrtResetDevice
+  aclrtContext default_context = nullptr;
+};
+
+struct ThreadState {
+  aclrtContext context = nullptr;
+  bool context_is_default = false;
+  std::int64_t users = 0;  // this thread's share of Device::users
+};
+
+std::atomic<bool> initialized;
+thread_local ThreadState this_thread;
+
+void check_device_id(std::int32_t id) {
+  if (id != 0) {
+    throw Failure(ACL_ERROR_RT_INVALID_DEVICEID,
+                  "deviceId is " + std::to_string(id) + "; the only device is 0");
+  }
+}
+
+aclrtContext create_context() {
+  const auto context = std::make_shared<Context>();
+  context->handle = handles<Context>().add(context);
+  context->default_stream = create_stream(context->handle);
+  return context->handle;
+}
+
+void destroy_context(aclrtContext context) {
+  remove_handle<Context>(context, "context", runtime_codes);
+  if (this_thread.context == context) this_thread.context = nullptr;
+  destroy_streams_of(context);
+}
+
+aclrtContext default_context() {
+  Device& device = immortal<Device>();
+  const std::lock_guard lock(device.mutex);
+  return device.default_context;
+}
+
+void make_current(aclrtContext context, bool is_default) {
+  this_thread.context = context;
+  this_thread.context_is_default = is_default;
+}
+
+// Null if the thread has none, or had the default one of a device that has since been reset.
+std::shared_ptr<Context> current_context() {
+  if (this_thread.context == nullptr) return nullptr;
+  auto context = handles<Context>().find(this_thread.context);
+  if (!context && !this_thread.context_is_default) {
+    throw Failure(ACL_ERROR_RT_CONTEXT_NULL, "this thread's current context has been destroyed");
+  }
+  return context;
+}
+
+Context require(const std::shared_ptr<Context>& context) {
+  if (!context) {
+    throw Failure(
+        ACL_ERROR_RT_CONTEXT_NULL,
+        "this thread has no context; call aclrtSetDevice or aclrtSetCurrentContext first");
+  }
+  return *context;
+}
+
+}  // namespace
+
+Context context_in_effect() {
+  const auto context = current_context();
+  return require(context ? context : handles<Context>().find(default_context()));
+}
+
+}  // namespace samedice::acl
+
+using namespace samedice::acl;
+
+aclError aclInit(const char* /*configPath*/) {
+  return guarded(__func__, [] {
+    if (initialized.exchange(true)) {
+      throw Failure(ACL_ERROR_REPEAT_INITIALIZE, "ACL is already initialised");
+    }
+  });
+}
+
+aclError aclFinalize() {
+  return guarded(__func__, [] {
+    wait_for_all_streams();
+    if (!initialized.exchange(false)) {
+      throw Failure(ACL_ERROR_UNINITIALIZE, "ACL is not initialised; call aclInit first");
+    }
+  });
+}
+
+aclnnStatus aclnnInit(const char* /*configPath*/) { return ACLNN_SUCCESS; }
+
+aclnnStatus aclnnFinalize() { return ACLNN_SUCCESS; }
+
+// Clients choose their operators by this name, and aclnnDropoutV3 exists on this chip only.
+const char* aclrtGetSocName() { return "Ascend950"; }
+
+aclError aclrtGetDeviceCount(uint32_t* count) {
+  return guarded(__func__, [&] {
+    require_pointer(count, "count", runtime_codes);
+    *count = 1;
+  });
+}
+
+aclError aclrtSetDevice(int32_t deviceId) {
+  return guarded(__func__, [&] {
+    check_device_id(deviceId);
+    Device& device = immortal<Device>();
+    const std::lock_guard lock(device.mutex);
+    if (device.users == 0) device.default_context = create_context();
+    ++device.users;
+    ++this_thread.users;
+    make_current(device.default_context, true);
+  });
+}
+
+aclError aclrtResetDevice(int32_t deviceId) {
+  return guarded(__func__, [&] {
+    check_device_id(deviceId);
+    wait_for_all_streams();
+    if (this_thread.users > 0) --this_thread.users;
+    if (this_thread.users == 0 && this_thread.context_is_default) this_thread.context = nullptr;
+    Device& device = immortal<Device>();
+    const std::lock_guard lock(device.mutex);
+    if (device.users > 0 && --device.users == 0) {
+      destroy_context(std::exchange(device.default_context, nullptr));
+    }
+  });
+}
+
+aclError aclrtGetDevice(int32_t* deviceId) {
+  return guarded(__func__, [&] {
+    require_pointer(deviceId, "deviceId", runtime_codes);
+    require(current_context());
+    *deviceId = 0;
+  });
+}
+
+aclError aclrtCreateContext(aclrtContext* context, int32_t deviceId) {
+  return guarded(__func__, [&] {
+    require_pointer(context, "context", runtime_codes);
+    check_device_id(deviceId);
+    *context = create_context();
+    make_current(*context, false);
+  });
+}
+
+aclError aclrtDestroyContext(aclrtContext context) {
+  return guarded(__func__, [&] {
+    if (context != nullptr && context == default_context()) {
+      throw Failure(ACL_ERROR_INVALID_PARAM,
+                    "context is the device's default one, which aclrtResetDevice destroys");
+    }
+    destroy_context(context);
+  });
+}
+
+aclError aclrtSetCurrentContext(aclrtContext context) {
+  return guarded(__func__, [&] {
+    find_handle<Context>(context, "context", runtime_codes);
+    make_current(context, context == default_context());
+  });
+}
+
+aclError aclrtGetCurrentContext(aclrtContext* context) {
+  return guarded(__func__, [&] {
+    require_pointer(context, "context", runtime_codes);
+    *context = require(current_context()).handle;
+  });
+}

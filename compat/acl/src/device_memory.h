@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/allocations.h"
+#include "status.h"
+
+namespace samedice::acl {
+
+inline compat::Allocations& allocations() { return immortal<compat::Allocations>(); }
+
+// Throws if `bytes` bytes at `address + offset` are at a null or freed address, or leave the
+// allocation that holds `address`.
+void check_range(const char* name, const void* address, std::size_t bytes, Codes codes,
+                 std::int64_t offset = 0);
+
+}  // namespace samedice::acl

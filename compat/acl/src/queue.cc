@@ -1,0 +1,96 @@
+#include "queue.h"
+
+#include <exception>
+#include <utility>
+
+#include "samedice/info.h"
+
+namespace samedice::acl {
+
+std::optional<Queue::Ticket> Queue::submit(const char* name, std::int64_t elements, Work work) {
+  std::unique_lock lock(mutex_);
+  if (closed_) return std::nullopt;
+  const Ticket ticket = submitted_ + 1;
+  if (elements <= inline_elements && finished_ == submitted_) {
+    submitted_ = ticket;
+    run({ticket, name, std::move(work), 0}, lock);
+    if (!tasks_.empty()) runnable_.notify_one();
+    return ticket;
+  }
+  if (!worker_.joinable()) worker_ = std::thread(&Queue::serve, this);
+  tasks_.push_back({ticket, name, std::move(work), info().threads});
+  submitted_ = ticket;  // last, since the two lines above can throw
+  lock.unlock();
+  runnable_.notify_one();
+  return ticket;
+}
+
+void Queue::serve() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    // The front task is not yet due while an earlier one runs in its submitter.
+    runnable_.wait(
+        lock, [this] { return tasks_.empty() ? closed_ : tasks_.front().ticket == finished_ + 1; });
+    if (tasks_.empty()) return;
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    run(std::move(task), lock);
+  }
+}
+
+void Queue::run(Task task, std::unique_lock<std::mutex>& lock) {
+  lock.unlock();
+  std::string failure;
+  try {
+    if (task.threads > 0) set_threads(task.threads);
+    task.work();
+  } catch (const std::exception& error) {
+    failure = std::string(task.name) + " failed while it ran: " + error.what();
+  }
+  task.work = nullptr;  // what it holds is released outside the lock
+  lock.lock();
+  if (!failure.empty()) failures_.push_back({task.ticket, std::move(failure)});
+  finished_ = task.ticket;
+  progressed_.notify_all();
+}
+
+Queue::Ticket Queue::last() const {
+  const std::lock_guard lock(mutex_);
+  return submitted_;
+}
+
+bool Queue::reached(Ticket ticket) const {
+  const std::lock_guard lock(mutex_);
+  return finished_ >= ticket;
+}
+
+void Queue::wait(Ticket ticket) const {
+  std::unique_lock lock(mutex_);
+  progressed_.wait(lock, [&] { return finished_ >= ticket; });
+}
+
+bool Queue::wait_for(Ticket ticket, std::chrono::milliseconds limit) const {
+  std::unique_lock lock(mutex_);
+  return progressed_.wait_for(lock, limit, [&] { return finished_ >= ticket; });
+}
+
+std::optional<std::string> Queue::take_failure(Ticket ticket) {
+  const std::lock_guard lock(mutex_);
+  std::optional<std::string> first;
+  for (; !failures_.empty() && failures_.front().ticket <= ticket; failures_.pop_front()) {
+    if (!first) first = std::move(failures_.front().message);
+  }
+  return first;
+}
+
+void Queue::close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  std::thread worker = std::move(worker_);
+  progressed_.wait(lock, [this] { return finished_ == submitted_; });
+  lock.unlock();
+  runnable_.notify_one();
+  if (worker.joinable()) worker.join();
+}
+
+}  // namespace samedice::acl

@@ -1,0 +1,52 @@
+#include "status.h"
+
+#include <charconv>
+#include <cstdio>
+#include <new>
+
+#include "samedice/error.h"
+
+namespace samedice::acl {
+namespace {
+
+// A plain array: reporting cannot fail, and still works while the thread is exiting.
+thread_local char recent_message[1024];
+
+}  // namespace
+
+int report_exception(const char* function) noexcept {
+  const auto report = [function](int status, const char* cause) {
+    std::snprintf(recent_message, sizeof recent_message, "%s: %s", function, cause);
+    return status;
+  };
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return report(failure.status(), failure.what());
+  } catch (const Error& error) {
+    return report(ACLNN_ERR_PARAM_INVALID, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(ACL_ERROR_RT_MEMORY_ALLOCATION, "out of memory");
+  } catch (const std::exception& error) {
+    return report(ACL_ERROR_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return report(ACL_ERROR_INTERNAL_ERROR, "unknown error");
+  }
+}
+
+void require_pointer(const void* pointer, const char* name, Codes codes) {
+  if (pointer == nullptr) throw Failure(codes.null, std::string(name) + " is null");
+}
+
+void refuse(const std::string& name, const std::string& value, const std::string& allowed) {
+  throw Failure(ACLNN_ERR_PARAM_INVALID, name + " is " + value + "; it must be " + allowed);
+}
+
+std::string to_text(double value) {
+  char text[32];
+  return {text, std::to_chars(text, text + sizeof text, value).ptr};
+}
+
+}  // namespace samedice::acl
+
+const char* aclGetRecentErrMsg() { return samedice::acl::recent_message; }
