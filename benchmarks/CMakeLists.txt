@@ -16,7 +16,10 @@ endif()
 
 # random
 
-# acl
+if(SAMEDICE_COMPAT)
+  target_sources(samedice_bench PRIVATE acl_bench.cc)
+  target_link_libraries(samedice_bench PRIVATE samedice::acl)
+endif()
 
 if(SAMEDICE_COMPAT)
   target_sources(samedice_bench PRIVATE cudnn_bench.cc)

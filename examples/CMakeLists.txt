@@ -1,5 +1,7 @@
 
-# acl
+if(SAMEDICE_COMPAT)
+  add_subdirectory(acl)
+endif()
 
 if(SAMEDICE_COMPAT)
   add_subdirectory(cudnn)

@@ -30,7 +30,9 @@ foreach(objects IN LISTS simd_objects)
   set_tests_properties(simd_symbols_${objects} PROPERTIES LABELS core)
 endforeach()
 
-# acl
+if(SAMEDICE_COMPAT)
+  add_subdirectory(acl)
+endif()
 
 if(SAMEDICE_COMPAT)
   add_subdirectory(cudnn)
