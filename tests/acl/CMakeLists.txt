@@ -1,10 +1,12 @@
 include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
+include(${PROJECT_SOURCE_DIR}/tests/compat/installed.cmake)
 set(headers ${PROJECT_SOURCE_DIR}/compat/acl/include)
 set(example ${PROJECT_SOURCE_DIR}/examples/acl/training_step.cc)
 
 samedice_add_test(acl_test
   SOURCES cross_entropy_test.cc dropout_test.cc executor_test.cc runtime_test.cc support.cc
   LIBRARIES samedice::acl test_support LABELS acl)
+set_tests_properties(acl_test PROPERTIES ENVIRONMENT SAMEDICE_QUIET=1)
 
 samedice_check_headers(acl_headers DIRECTORY ${headers} LABELS acl)
 
@@ -37,7 +39,10 @@ function(samedice_add_acl_program name source output)
 endfunction()
 
 # Ten equal logits start at log(10).
-samedice_add_acl_program(acl_example ${example} "^step 0 loss 2.30 .* step 20 loss 0\\.[0-4].$")
+set(falling "^step 0 loss 2.30 .* step 20 loss 0[.][0-4].$")
+samedice_add_acl_program(acl_example ${example} "${falling}")
+samedice_check_installed(acl SOURCE ${example} MATCHES "${falling}"
+                         LIBRARIES ascendcl nnopbase opapi)
 
 set(sample ${SAMEDICE_REFERENCE_DIR}/programs/aclnn_dropout_v3.cpp)
 if(EXISTS ${sample})
@@ -45,16 +50,6 @@ if(EXISTS ${sample})
   list(TRANSFORM lines REPLACE ".+" "result... is: \\0.000000")
   list(JOIN lines " " output)
   samedice_add_acl_program(acl_sample ${sample} "^${output}$")
-endif()
-
-if(NOT CMAKE_CROSSCOMPILING AND NOT SAMEDICE_SANITIZE)
-  find_package(PkgConfig QUIET)
-  add_test(NAME acl_toolkit
-           COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DCXX=${CMAKE_CXX_COMPILER}
-                   -DPREFIX=${CMAKE_CURRENT_BINARY_DIR}/installed -DLIBDIR=${CMAKE_INSTALL_LIBDIR}
-                   -DSOURCE=${example} -DPKG_CONFIG=${PKG_CONFIG_EXECUTABLE}
-                   -P ${CMAKE_CURRENT_SOURCE_DIR}/toolkit.cmake)
-  set_tests_properties(acl_toolkit PROPERTIES LABELS acl)
 endif()
 
 # Builds all that `ctest -L acl` runs.

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <thread>
@@ -49,6 +50,16 @@ TEST(AclStartUp, TheDeviceLivesFromTheFirstSetToTheLastReset) {
   ok(aclrtResetDevice(0));
   fails(aclrtGetDevice(&id), no_context, "no context");
   fails(aclrtSynchronizeStream(handle), bad_parameter, "stream has been destroyed");
+}
+
+TEST_F(AclRuntime, AMistakeIsPrintedButAProbeIsNot) {
+  unsetenv("SAMEDICE_QUIET");
+  testing::internal::CaptureStderr();
+  aclInit(nullptr);
+  aclrtDestroyEvent(nullptr);
+  setenv("SAMEDICE_QUIET", "1", 1);
+  aclrtDestroyStream(nullptr);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "samedice: aclrtDestroyEvent: event is null\n");
 }
 
 TEST_F(AclRuntime, AContextOwnsItsStreams) {
@@ -173,6 +184,22 @@ TEST_F(AclRuntime, LaunchesReturnBeforeTheWorkIsDone) {
     EXPECT_EQ(of_stream, ACL_STREAM_STATUS_COMPLETE);
   }
   EXPECT_TRUE(overtaken);
+  ok(aclrtDestroyEvent(event));
+}
+
+TEST_F(AclRuntime, WorkBehindAnEventGoesOnWithNobodyWaiting) {
+  aclrtEvent event = nullptr;
+  ok(aclrtCreateEvent(&event));
+  constexpr std::size_t bytes = 1 << 18;
+  void* block = device(bytes);
+  for (int round = 0; round < 100; ++round) {
+    ok(aclrtMemsetAsync(block, bytes, 1, bytes, stream));
+    ok(aclrtRecordEvent(event, stream));
+    ok(aclrtMemsetAsync(block, bytes, 2, bytes, stream));
+    ok(aclrtSynchronizeEvent(event));
+    // A wait with a timeout runs no work itself.
+    ASSERT_EQ(aclrtSynchronizeStreamWithTimeout(stream, 60'000), ACL_SUCCESS);
+  }
   ok(aclrtDestroyEvent(event));
 }
 

@@ -1,11 +1,14 @@
 #include "queue.h"
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
 #include "samedice/info.h"
 
 namespace samedice::acl {
+
+constexpr int most_threads = 4096;  // set_threads() throws above this, and OpenMP has no limit
 
 std::optional<Queue::Ticket> Queue::submit(const char* name, std::int64_t elements, Work work) {
   std::unique_lock lock(mutex_);
@@ -25,16 +28,24 @@ std::optional<Queue::Ticket> Queue::submit(const char* name, std::int64_t elemen
   return ticket;
 }
 
+// It is not while an earlier task is running, on whichever thread.
+bool Queue::front_is_due() const {
+  return !tasks_.empty() && tasks_.front().ticket == finished_ + 1;
+}
+
+Queue::Task Queue::take_front() {
+  Task task = std::move(tasks_.front());
+  tasks_.pop_front();
+  return task;
+}
+
 void Queue::serve() {
   std::unique_lock lock(mutex_);
   while (true) {
-    // The front task is not yet due while an earlier one runs in its submitter.
-    runnable_.wait(
-        lock, [this] { return tasks_.empty() ? closed_ : tasks_.front().ticket == finished_ + 1; });
+    runnable_.wait(lock, [this] { return front_is_due() || (closed_ && tasks_.empty()); });
     if (tasks_.empty()) return;
-    Task task = std::move(tasks_.front());
-    tasks_.pop_front();
-    run(std::move(task), lock);
+    set_threads(std::min(tasks_.front().threads, most_threads));
+    run(take_front(), lock);
   }
 }
 
@@ -42,7 +53,6 @@ void Queue::run(Task task, std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   std::string failure;
   try {
-    if (task.threads > 0) set_threads(task.threads);
     task.work();
   } catch (const std::exception& error) {
     failure = std::string(task.name) + " failed while it ran: " + error.what();
@@ -64,9 +74,16 @@ bool Queue::reached(Ticket ticket) const {
   return finished_ >= ticket;
 }
 
-void Queue::wait(Ticket ticket) const {
+void Queue::wait(Ticket ticket) {
   std::unique_lock lock(mutex_);
-  progressed_.wait(lock, [&] { return finished_ >= ticket; });
+  while (finished_ < ticket) {
+    if (front_is_due()) {
+      run(take_front(), lock);
+    } else {
+      progressed_.wait(lock);
+    }
+  }
+  if (front_is_due()) runnable_.notify_one();
 }
 
 bool Queue::wait_for(Ticket ticket, std::chrono::milliseconds limit) const {

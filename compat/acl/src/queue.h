@@ -1,4 +1,4 @@
-// What stands behind a stream: tasks that run one at a time, in order, on a thread of their own.
+// What stands behind a stream: tasks that run one at a time, in order, in the background.
 #pragma once
 
 #include <chrono>
@@ -30,7 +30,9 @@ class Queue {
 
   Ticket last() const;
   bool reached(Ticket ticket) const;
-  void wait(Ticket ticket) const;
+  // Runs the tasks that the worker has not yet started. A launch followed at once by a wait then
+  // costs no change of thread, and finds the caller's cache and OpenMP team warm.
+  void wait(Ticket ticket);
   bool wait_for(Ticket ticket, std::chrono::milliseconds limit) const;
 
   // Forgets the failures of the tasks up to `ticket`, and returns the first one's message.
@@ -44,13 +46,15 @@ class Queue {
     Ticket ticket;
     const char* name;
     Work work;
-    int threads;  // the submitter's OpenMP setting; 0 for work that runs in the submitter
+    int threads;  // the submitter's OpenMP setting, for the worker to adopt
   };
   struct Failed {
     Ticket ticket;
     std::string message;
   };
 
+  bool front_is_due() const;
+  Task take_front();
   void serve();
   void run(Task task, std::unique_lock<std::mutex>& lock);
 

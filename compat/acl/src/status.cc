@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <new>
 
+#include "common/report.h"
 #include "samedice/error.h"
 
 namespace samedice::acl {
@@ -12,11 +13,18 @@ namespace {
 // A plain array: reporting cannot fail, and still works while the thread is exiting.
 thread_local char recent_message[1024];
 
+// Correct programs provoke these in order to learn the runtime's state.
+bool is_routine(int status) {
+  return status == ACL_ERROR_REPEAT_INITIALIZE || status == ACL_ERROR_RT_CONTEXT_NULL ||
+         status == ACL_ERROR_RT_STREAM_SYNC_TIMEOUT;
+}
+
 }  // namespace
 
 int report_exception(const char* function) noexcept {
   const auto report = [function](int status, const char* cause) {
     std::snprintf(recent_message, sizeof recent_message, "%s: %s", function, cause);
+    if (!is_routine(status)) compat::report(recent_message);
     return status;
   };
   try {

@@ -29,7 +29,7 @@ struct Codes {
 inline constexpr Codes runtime_codes{ACL_ERROR_INVALID_PARAM, ACL_ERROR_INVALID_PARAM};
 inline constexpr Codes aclnn_codes{ACLNN_ERR_PARAM_NULLPTR, ACLNN_ERR_PARAM_INVALID};
 
-// Stores the exception in flight for aclGetRecentErrMsg, and returns its status.
+// Prints the exception in flight, stores it for aclGetRecentErrMsg, and returns its status.
 int report_exception(const char* function) noexcept;
 
 // Every C function's body runs in here.
