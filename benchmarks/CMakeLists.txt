@@ -14,7 +14,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   set_source_files_properties(philox_bench.cc PROPERTIES COMPILE_OPTIONS "-march=native;-fno-tree-vectorize")
 endif()
 
-# random
+target_sources(samedice_bench PRIVATE random_bench.cc)
 
 if(SAMEDICE_COMPAT)
   target_sources(samedice_bench PRIVATE acl_bench.cc)

@@ -18,7 +18,9 @@ target_sources(samedice PRIVATE
   cpu/philox.cc
   cpu/plain/dropout.cc
   cpu/plain/philox.cc
+  cpu/plain/random.cc
   cpu/plain/softmax.cc
+  cpu/random.cc
   cpu/softmax.cc
   cpu/softmax_short_rows.cc
   cpu/targets.cc
@@ -35,6 +37,8 @@ target_sources(samedice PRIVATE
   ops/philox.cc
   ops/positions.cc
   ops/profile.cc
+  ops/random.cc
+  ops/random_call.cc
   ops/row_summary.cc
   ops/softmax_call.cc
   ops/token_stats.cc
@@ -47,6 +51,9 @@ target_include_directories(samedice
 target_link_libraries(samedice PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 # Nothing here reads errno or the floating-point flags, and these let loops vectorise.
 target_compile_options(samedice PRIVATE -fno-math-errno -fno-trapping-math)
+# The compiler vectorises the distributions' scalar definitions.
+set_source_files_properties(cpu/simd/random.cc PROPERTIES
+  COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 set_source_files_properties(ops/info.cc PROPERTIES
   COMPILE_DEFINITIONS SAMEDICE_VERSION="${PROJECT_VERSION}")
 # Option structs grow between minor versions, so each has its own binary interface.
@@ -57,6 +64,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/simd.cmake)
 samedice_add_simd(samedice
   cpu/simd/dropout.cc
   cpu/simd/philox.cc
+  cpu/simd/random.cc
   cpu/simd/softmax.cc
   cpu/simd/softmax_panel.cc)
 

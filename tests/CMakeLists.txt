@@ -3,6 +3,7 @@ add_library(test_support STATIC
   support/loss_case.cc
   support/reference_dropout.cc
   support/reference_loss.cc
+  support/reference_random.cc
   support/tensor.cc)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC samedice::samedice GTest::gtest)
@@ -16,10 +17,14 @@ foreach(name IN ITEMS
     info
     philox
     profile
+    random
     token_stats
     view)
   samedice_add_test(${name}_test SOURCES ${name}_test.cc LIBRARIES test_support LABELS core)
 endforeach()
+# The words at which a distribution could go wrong are too rare to reach through a seed.
+samedice_add_test(random_math_test SOURCES random_math_test.cc LABELS core)
+target_include_directories(random_math_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(info_test PRIVATE SAMEDICE_EXPECT_SIMD=$<BOOL:${SAMEDICE_SIMD}>)
 
 get_property(simd_objects GLOBAL PROPERTY SAMEDICE_SIMD_OBJECTS)

@@ -6,4 +6,5 @@
 #include "samedice/info.h"
 #include "samedice/linear_cross_entropy.h"
 #include "samedice/philox.h"
+#include "samedice/random.h"
 #include "samedice/token_stats.h"

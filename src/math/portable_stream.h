@@ -9,7 +9,17 @@
 namespace samedice::math {
 
 // The top four bits of a block's number, so that no two distributions share bits.
-enum class Use : std::uint8_t { uniform = 0, dropout_upper = 1, dropout_lower = 2 };
+enum class Use : std::uint8_t {
+  uniform = 0,
+  dropout_upper = 1,
+  dropout_lower = 2,
+  uniform_lower = 3,
+  normal = 4,
+  bernoulli = 5,
+  integer_upper = 6,
+  integer_middle = 7,
+  integer_lower = 8,
+};
 
 struct PortableStream {
   std::uint64_t seed;

@@ -1,0 +1,49 @@
+// Tensors of random numbers, in any profile. docs/random.md defines every distribution.
+//
+// `out` may have any strides. Each function returns what to add to the offset before the next
+// call: 1 if the profile is portable, else what the device would add.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "samedice/export.h"
+#include "samedice/profile.h"
+#include "samedice/view.h"
+
+namespace samedice {
+
+struct RandomOptions {
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;  // a multiple of 4 unless the profile is portable
+  Profile profile{};
+  std::optional<Shard> shard{};
+  // Checks the arguments and returns the increment without touching memory. Null data is then
+  // allowed.
+  bool check_only = false;
+};
+
+// Uniform in [0, 1), and in [low, high). `out` is f32, f16, bf16 or f64.
+SAMEDICE_API std::uint64_t rand(const View& out, const RandomOptions& options);
+SAMEDICE_API std::uint64_t uniform(const View& out, double low, double high,
+                                   const RandomOptions& options);
+
+// Standard normal, and normal. `out` is f32, f16, bf16 or f64.
+SAMEDICE_API std::uint64_t randn(const View& out, const RandomOptions& options);
+SAMEDICE_API std::uint64_t normal(const View& out, double mean, double stddev,
+                                  const RandomOptions& options);
+
+// Integers in [low, high), and in [low, last]. `out` has any type that holds them.
+SAMEDICE_API std::uint64_t randint(const View& out, std::int64_t low, std::int64_t high,
+                                   const RandomOptions& options);
+SAMEDICE_API std::uint64_t randint_inclusive(const View& out, std::int64_t low, std::int64_t last,
+                                             const RandomOptions& options);
+
+// 1 with probability p, else 0. `out` has any type.
+SAMEDICE_API std::uint64_t bernoulli(const View& out, double p, const RandomOptions& options);
+// `p` is floating and has the shape of `out`; broadcast it with strides of 0. It is the very same
+// view as `out`, or shares no memory with it.
+SAMEDICE_API std::uint64_t bernoulli(const View& out, const ConstView& p,
+                                     const RandomOptions& options);
+
+}  // namespace samedice

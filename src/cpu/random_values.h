@@ -1,0 +1,188 @@
+// The loops from words to values, for plain/random.cc and simd/random.cc alike. They call the
+// scalar definitions in math/, and the compiler vectorises them for each instruction set.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "cpu/random.h"
+#include "math/normal.h"
+#include "math/random.h"
+#include "plan/dtypes.h"
+
+// Everything here is forced inline or has internal linkage: see simd/lanes.h.
+namespace samedice::cpu::random_values {
+
+using plan::Distribution;
+using Word = std::uint32_t;
+
+// The compiler does not vectorise stores of a struct, so 16-bit floats are stored as their bits.
+template <class T>
+using Stored = std::conditional_t<std::is_class_v<T>, std::uint16_t, T>;
+
+template <class T, class Value>
+SAMEDICE_INLINE static void fill(void* out, std::int64_t count, Value value) {
+  auto* to = static_cast<Stored<T>*>(out);
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) to[i] = value(i);
+}
+
+template <class T>
+SAMEDICE_INLINE static Stored<T> stored(T value) {
+  if constexpr (std::is_class_v<T>) {
+    return value.bits;
+  } else {
+    return value;
+  }
+}
+
+SAMEDICE_INLINE static double grid_unit_f64(const Word* words, std::int64_t i) {
+  return math::grid_uniform_f64(words[2 * i], words[2 * i + 1]);
+}
+
+template <class T>
+static void uniform(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+  using Real = plan::RealFor<T>;
+  const math::Interval<Real> interval{
+      static_cast<Real>(d.interval.low), static_cast<Real>(d.interval.width),
+      static_cast<Real>(d.interval.least), static_cast<Real>(d.interval.greatest)};
+  const Word* words = tile.use[0];
+  if (d.portable) {
+    fill<T>(out, count, [=, lower = tile.use[1]](std::int64_t i) {
+      const Real unit = math::is_single<Real> ? math::portable_unit(words[i])
+                                              : math::portable_unit_f64(words[i], lower[i]);
+      return stored(math::portable_uniform<T>(unit, interval));
+    });
+  } else {
+    fill<T>(out, count, [=](std::int64_t i) {
+      const Real unit =
+          math::is_single<Real> ? math::grid_uniform(words[i]) : grid_unit_f64(words, i);
+      return stored(math::grid_uniform_between<T>(unit, interval));
+    });
+  }
+}
+
+template <class Real, class Pair>
+SAMEDICE_INLINE static void put_pair(Real* out, std::int64_t j, Real mean, Real stddev, Pair pair) {
+  const math::NormalPair<Real> z = pair(j);
+  out[2 * j] = z.even * stddev + mean;
+  out[2 * j + 1] = z.odd * stddev + mean;
+}
+
+template <class Real>
+static void normal_reals(const Distribution& d, const Word* words, std::int64_t count, Real* out) {
+  const auto mean = static_cast<Real>(d.mean);
+  const auto stddev = static_cast<Real>(d.stddev);
+  const auto each_pair = [=](auto pair) {
+#pragma omp simd
+    for (std::int64_t j = 0; j < count / 2; ++j) put_pair(out, j, mean, stddev, pair);
+  };
+  if (d.portable) {
+    each_pair([=](auto j) { return math::portable_normals<Real>(words[2 * j], words[2 * j + 1]); });
+  } else if constexpr (math::is_single<Real>) {
+    each_pair([=](auto j) { return math::grid_normals(words[2 * j], words[2 * j + 1]); });
+  } else {
+    each_pair([=](auto j) {
+      return math::grid_normals_f64(grid_unit_f64(words, 2 * j), grid_unit_f64(words, 2 * j + 1));
+    });
+  }
+}
+
+template <class T>
+static void normal(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+  if constexpr (std::is_class_v<T>) {
+    alignas(64) float reals[4 * BlockList::capacity];
+    normal_reals(d, tile.use[0], count, reals);
+    fill<T>(out, count, [&](std::int64_t i) { return math::narrow<T>(reals[i]).bits; });
+  } else {
+    normal_reals(d, tile.use[0], count, static_cast<T*>(out));
+  }
+}
+
+template <class T>
+static void integer(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+  const auto with = [&](auto distance) {
+    fill<T>(out, count, [distance, low = static_cast<std::uint64_t>(d.low)](std::int64_t i) {
+      return stored(math::from_integer<T>(static_cast<std::int64_t>(low + distance(i))));
+    });
+  };
+  const Word* a = tile.use[0];
+  const Word* b = tile.use[1];
+  const Word* c = tile.use[2];
+  const std::uint64_t range = d.range;
+  if (d.portable && d.words == 2) {
+    with([=](auto i) { return math::portable_integer(a[i], b[i], range); });
+  } else if (d.portable) {
+    with([=](auto i) { return math::portable_integer(a[i], b[i], c[i], range); });
+  } else if (d.words == 1) {
+    with([=](auto i) { return math::grid_integer(a[i], range); });
+  } else {
+    with([=](auto i) { return math::grid_integer(a[2 * i], a[2 * i + 1], range); });
+  }
+}
+
+template <class T>
+static void bernoulli(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+  const Stored<T> one = stored(math::from_integer<T>(1));
+  const Word* words = tile.use[0];
+  if (d.words == 2) {
+    fill<T>(out, count, [=, p = d.p](auto i) { return grid_unit_f64(words, i) < p ? one : 0; });
+  } else if (d.limit == 0) {
+    fill<T>(out, count, [](auto) { return 0; });
+  } else {
+    const Word last = math::low_word(d.limit - 1);
+    fill<T>(out, count, [=](auto i) { return words[i] <= last ? one : 0; });
+  }
+}
+
+template <class T>
+static void values_as(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+  if (d.kind == Distribution::Kind::integer) return integer<T>(d, tile, count, out);
+  if (d.kind == Distribution::Kind::bernoulli) return bernoulli<T>(d, tile, count, out);
+  if constexpr (!std::is_integral_v<T>) {
+    (d.kind == Distribution::Kind::uniform ? uniform<T> : normal<T>)(d, tile, count, out);
+  }
+}
+
+static void values(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+  if (d.dtype == DType::u8) return values_as<std::uint8_t>(d, tile, count, out);
+  if (d.dtype == DType::i64) return values_as<std::int64_t>(d, tile, count, out);
+  if (d.dtype == DType::i32 || d.dtype == DType::u32) return values_as<Word>(d, tile, count, out);
+  plan::visit_floating(d.dtype, [&]<class T>(T) { values_as<T>(d, tile, count, out); });
+}
+
+template <class P>
+static void decide_as(const Distribution& d, const Stored<P>* p, std::int64_t count, Word* words) {
+  const auto with = [=](auto hit) {
+    fill<Word>(words, count, [=](auto i) { return hit(words[i], math::widen(P{p[i]})) ? 0 : 1; });
+  };
+  if (d.portable) {
+    with([](Word word, double each) { return math::portable_bernoulli(word, each); });
+  } else if (d.dtype == DType::f64) {
+    with([](Word word, auto each) { return math::grid_bernoulli(word, each); });
+  } else {
+    with([](Word word, auto each) { return math::grid_bernoulli(word, static_cast<float>(each)); });
+  }
+}
+
+static void decide(const Distribution& d, DType p_type, const void* p, std::int64_t count,
+                   Word* words) {
+  plan::visit_floating(
+      p_type, [&]<class P>(P) { decide_as<P>(d, static_cast<const Stored<P>*>(p), count, words); });
+}
+
+static void gather(const void* from, std::int64_t stride, std::int64_t bytes, std::int64_t count,
+                   void* out) {
+  // Only a constant stride vectorises.
+  const auto as = [=]<class T>(T) {
+    const auto* elements = static_cast<const T*>(from);
+    if (stride == 2) return fill<T>(out, count, [=](auto i) { return elements[2 * i]; });
+    fill<T>(out, count, [=](auto i) { return elements[4 * i]; });
+  };
+  if (bytes == 1) return as(std::uint8_t{});
+  if (bytes == 2) return as(std::uint16_t{});
+  if (bytes == 4) return as(std::uint32_t{});
+  as(std::uint64_t{});
+}
+
+}  // namespace samedice::cpu::random_values
