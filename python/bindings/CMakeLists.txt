@@ -8,11 +8,13 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   array.cc
   cross_entropy.cc
   dropout.cc
+  identify.cc
   info.cc
   module.cc
   philox.cc
   profile.cc
   row_summary.cc
+  random.cc
 )
 target_link_libraries(_core PRIVATE samedice::samedice)
 # Keeps the library's symbols private, so that another copy in the process cannot capture them.

@@ -11,9 +11,11 @@ namespace nb = nanobind;
 void bind_array(nb::module_& module);
 void bind_cross_entropy(nb::module_& module);
 void bind_dropout(nb::module_& module);
+void bind_identify(nb::module_& module);
 void bind_info(nb::module_& module);
 void bind_philox(nb::module_& module);
 void bind_profile(nb::module_& module);
 void bind_row_summary(nb::module_& module);
+void bind_random(nb::module_& module);
 
 }  // namespace samedice::python

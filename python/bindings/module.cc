@@ -34,10 +34,12 @@ NB_MODULE(_core, module) {
   bind_array(module);
   bind_cross_entropy(module);
   bind_dropout(module);
+  bind_identify(module);
   bind_info(module);
   bind_philox(module);
   bind_profile(module);
   bind_row_summary(module);
+  bind_random(module);
 }
 
 }  // namespace samedice::python

@@ -8,17 +8,23 @@ from samedice._dropout import dropout, dropout_backward
 from samedice._info import Info, info, warn_without_simd
 from samedice._philox import philox
 from samedice._profile import Profile, Shard
+from samedice._random import bernoulli, offset_increment, rand, randint, randn
 
 __all__ = [
     "CrossEntropyResult",
     "Info",
     "Profile",
     "Shard",
+    "bernoulli",
     "cross_entropy",
     "dropout",
     "dropout_backward",
     "info",
+    "offset_increment",
     "philox",
+    "rand",
+    "randint",
+    "randn",
 ]
 __version__ = info()["version"]
 

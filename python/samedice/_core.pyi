@@ -56,6 +56,31 @@ def dropout_mask(input: Layout, mask: _Array, options: DropoutOptions) -> None: 
 def dropout_mask_bytes(shape: Sequence[int], options: DropoutOptions) -> int: ...
 def dropout_offset_increment(input: Layout, options: DropoutOptions) -> int: ...
 
+def count_differences(
+    input: Layout,
+    options: DropoutOptions,
+    seen: _Array,
+    known: _Array,
+    offsets: _Array,
+    counts: _Array,
+) -> None: ...
+
+class RandomOptions:
+    def __init__(
+        self,
+        profile: str,
+        global_shape: Sequence[int] | None,
+        origin: Sequence[int] | None,
+        seed: int,
+        offset: int,
+    ) -> None: ...
+
+def uniform(out: _Array, low: float, high: float, options: RandomOptions) -> int: ...
+def normal(out: _Array, mean: float, std: float, options: RandomOptions) -> int: ...
+def randint(out: _Array, low: int, last: int, options: RandomOptions) -> int: ...
+def bernoulli(out: _Array, p: float, options: RandomOptions) -> int: ...
+def bernoulli_each(out: _Array, p: _Array, options: RandomOptions) -> int: ...
+
 class CrossEntropyOptions:
     def __init__(
         self,
