@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/softmax.h"
+#include "cpu/vectorized.h"
 #include "math/cross_entropy.h"
 
 namespace samedice::cpu {
@@ -25,14 +26,31 @@ class CrossEntropyRows final : public RowOperator {
   }
 
   void finish(std::int64_t chunk, RowBlock& block) override {
-    double mass[panel_rows];
-    const double unsmoothed = 1 - plan_.softmax.smoothing;
-    for (std::int64_t r = 0; r < block.count; ++r) {
-      mass[r] = block.target[r] < 0 ? 0 : unsmoothed * targets_.weight(block.target[r]);
+    Scratch rows;
+    targets_.weights(block.target, block.count, rows.mass);
+    if (plan_.softmax.grad) {
+      upstream_.read(block.begin, block.count, rows.upstream, 1);
+      z_upstream_.read(block.begin, block.count, rows.z_upstream, 0);
+      known_lse_.read(block.begin, block.count, rows.known_lse, 0);
     }
-    add_losses(block, mass, sums_[chunk]);
-    lse_.write(block.begin, block.count, [&](std::int64_t r) { return block.row[r].lse(); });
-    if (plan_.softmax.grad) set_gradients(block, mass);
+    vectorized(block.count, [&] {
+      set_losses(block, rows);
+      if (plan_.softmax.grad) set_gradients(block, rows);
+    });
+
+    Sums total = sums_[chunk];
+    for (std::int64_t r = 0; r < block.count; ++r) {
+      total.loss += rows.loss[r];
+      total.z_loss += rows.z_loss[r];
+    }
+    sums_[chunk] = total;
+    lse_.write(block.begin, block.count, [&](std::int64_t r) { return block.row(r).lse(); });
+    if (plan_.reduced) return;
+    loss_.write(block.begin, block.count, [&](std::int64_t r) {
+      return divided_loss(rows.loss[r], divided_z_loss(rows.z_loss[r]));
+    });
+    z_loss_.write(block.begin, block.count,
+                  [&](std::int64_t r) { return divided_z_loss(rows.z_loss[r]); });
   }
 
   CrossEntropyResult reduce() const {
@@ -56,6 +74,12 @@ class CrossEntropyRows final : public RowOperator {
     double z_loss = 0;
   };
 
+  struct alignas(64) Scratch {
+    using Column = double[panel_rows];
+    Column mass;  // the target's weight, and then its unsmoothed part
+    Column loss, z_loss, upstream, z_upstream, known_lse;
+  };
+
   double divided_z_loss(double z_loss) const {
     return plan_.z_factor == 0 ? 0 : z_loss / plan_.z_divisor;
   }
@@ -63,47 +87,31 @@ class CrossEntropyRows final : public RowOperator {
     return loss / plan_.loss_divisor + (plan_.z_loss_in_loss ? divided_z : 0);
   }
 
-  void add_losses(const RowBlock& block, const double* mass, Sums& chunk) const {
-    Sums rows[panel_rows];
-    Sums total = chunk;
+  void set_losses(const RowBlock& block, Scratch& rows) const {
+    const double unsmoothed = 1 - plan_.softmax.smoothing;
     const double z_factor = plan_.z_factor;
-    for (std::int64_t r = 0; r < block.count; ++r) {
-      if (block.target[r] >= target_is_soft) {
-        rows[r] = {math::row_loss(block.row[r], mass[r]),
-                   math::row_z_loss(block.row[r].lse(), z_factor)};
-      } else if (block.target[r] == target_is_bad) {
-        rows[r] = {NAN, NAN};
-      }
-      total.loss += rows[r].loss;
-      total.z_loss += rows[r].z_loss;
+    for (std::int64_t r = 0, count = block.count; r < count; ++r) {
+      rows.mass[r] *= unsmoothed;
+      const double loss = math::row_loss(block.row(r), rows.mass[r]);
+      const double z_loss = math::row_z_loss(block.row(r).lse(), z_factor);
+      const double blank = block.target[r] == target_is_ignored ? 0 : NAN;
+      rows.loss[r] = block.target[r] < target_is_soft ? blank : loss;
+      rows.z_loss[r] = block.target[r] < target_is_soft ? blank : z_loss;
     }
-    chunk = total;
-    if (plan_.reduced) return;
-    loss_.write(block.begin, block.count, [&](std::int64_t r) {
-      return divided_loss(rows[r].loss, divided_z_loss(rows[r].z_loss));
-    });
-    z_loss_.write(block.begin, block.count,
-                  [&](std::int64_t r) { return divided_z_loss(rows[r].z_loss); });
   }
 
-  void set_gradients(RowBlock& block, const double* mass) const {
-    double upstream[panel_rows];
-    double z_upstream[panel_rows];
-    double known_lse[panel_rows];
-    upstream_.read(block.begin, block.count, upstream, 1);
-    z_upstream_.read(block.begin, block.count, z_upstream, 0);
-    known_lse_.read(block.begin, block.count, known_lse, 0);
+  void set_gradients(RowBlock& block, const Scratch& rows) const {
     const double per_loss = plan_.applied_scale / plan_.loss_divisor;
     const double per_z_loss = plan_.applied_scale / plan_.z_divisor;
     const double z_factor = plan_.z_factor;
-    const bool in_loss = plan_.z_loss_in_loss;
-    for (std::int64_t r = 0; r < block.count; ++r) {
-      if (block.target[r] < target_is_soft) continue;
-      const math::Softmax& row = block.row[r];
+    const double in_loss = plan_.z_loss_in_loss ? 1 : 0;
+    for (std::int64_t r = 0, count = block.count; r < count; ++r) {
+      const math::Softmax row = block.row(r);
       // Log-probabilities have an lse of 0, so the known one adds in.
-      block.form[r] = math::row_gradient(
-          row.summary.spread_mass, mass[r], row.lse() + known_lse[r], z_factor,
-          upstream[r] * per_loss, (z_upstream[r] + (in_loss ? upstream[r] : 0)) * per_z_loss);
+      block.set_form(r, math::row_gradient(
+                            row.summary.spread_mass, rows.mass[r], row.lse() + rows.known_lse[r],
+                            z_factor, rows.upstream[r] * per_loss,
+                            (rows.z_upstream[r] + in_loss * rows.upstream[r]) * per_z_loss));
     }
   }
 

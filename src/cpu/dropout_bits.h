@@ -11,7 +11,7 @@ namespace samedice::cpu {
 
 class DropoutBits {
  public:
-  static constexpr std::int64_t most_at_once = 2048;
+  static constexpr std::int64_t most_at_once = 3072;
 
   // With a `stored` mask the rule is not used.
   DropoutBits(const DropoutKernels& kernels, const math::KeepRule& rule, const std::uint8_t* stored)
@@ -21,6 +21,11 @@ class DropoutBits {
   // (at least count) is how many consecutive ones the caller expects to want.
   void append(std::uint8_t* to, std::int64_t at, std::int64_t position, std::int64_t count,
               std::int64_t ahead);
+
+  // The same, but a short run may wait for flush(), to share a kernel call with those after it.
+  // All runs up to then must go to one buffer, in order.
+  void append_soon(std::uint8_t* to, std::int64_t at, std::int64_t position, std::int64_t count);
+  void flush(std::uint8_t* to);
 
   bool one(std::int64_t position, std::int64_t ahead);
 
@@ -41,6 +46,18 @@ class DropoutBits {
   std::int64_t window_end_ = 0;
   std::uint8_t small_[most_at_once / 8 + bit_slack] = {};
   std::unique_ptr<std::uint8_t[]> period_;
+
+  // Runs that wait, and the blocks they need: base_ + blocks_[i].
+  struct Waiting {
+    std::int64_t at, first_bit, count;
+  };
+  static constexpr std::int64_t most_runs = 128;
+  static constexpr std::int64_t most_blocks = most_at_once / 8 + 48;
+  Waiting runs_[most_runs];
+  std::uint32_t blocks_[most_blocks + 16];
+  std::int64_t run_count_ = 0;
+  std::int64_t block_count_ = 0;
+  std::int64_t base_ = 0;
 };
 
 }  // namespace samedice::cpu

@@ -17,7 +17,8 @@ namespace samedice::cpu {
 class DropoutWalk {
  public:
   // Small enough that the loads started for one tile are still in flight while the next is drawn.
-  static constexpr std::int64_t tile = 1024;
+  // A multiple of every instruction set's step.
+  static constexpr std::int64_t tile = 1536;
 
   DropoutWalk(const math::KeepRule& rule, const std::uint8_t* stored, std::int64_t first,
               const Axes<1>& positions)
@@ -88,9 +89,8 @@ class DropoutWalk {
   template <class Consume>
   void straight(DropoutBits& source, std::int64_t begin, std::int64_t end,
                 const Consume& consume) const {
-    const auto [size, strides] = positions_.inner();
-    const std::int64_t stride = strides[0];
-    const std::int64_t run_length = size;
+    const std::int64_t stride = positions_.inner().strides[0];
+    const std::int64_t run_length = positions_.inner().size;
     // Under a shared inner axis, the next run usually wants the next position.
     const bool next_follows =
         positions_.rank > 1 && positions_.axis[positions_.rank - 2].strides[0] == 1;
@@ -101,20 +101,22 @@ class DropoutWalk {
       positions_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
         const std::int64_t position = first_ + at[0];
         const std::int64_t index = begin + done;
-        if (stride == 1) {
-          const std::int64_t left = positions_.rank == 1    ? end - index
-                                    : done + length < count ? length
-                                                            : run_length - index % run_length;
-          source.append(bits, done, position, length, left);
+        if (stride == 1 && positions_.rank == 1) {
+          source.append(bits, done, position, length, end - index);
+        } else if (stride == 1 && run_length < 2 * tile) {
+          source.append_soon(bits, done, position, length);
+        } else if (stride == 1) {
+          source.append(bits, done, position, length, run_length - index % run_length);
         } else if (stride == 0) {
           const std::int64_t left = shared_run - index / run_length % shared_run;
           append_same(bits, done, source.one(position, left), length);
         } else {
           for (std::int64_t i = 0; i < length; ++i) {
-            append_same(bits, done + i, source.one(position + i * stride, 1), 1);
+            source.append_soon(bits, done + i, position + i * stride, 1);
           }
         }
       });
+      source.flush(bits);
       consume(begin, count, bits);
     }
   }

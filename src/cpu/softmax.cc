@@ -31,11 +31,13 @@ struct NoLogits {
 void adopt_known(const plan::Softmax& plan, RowBlock& block) {
   for (std::int64_t r = 0; !plan.given.empty() && r < block.count; ++r) {
     const RowSummary& given = plan.given[block.begin + r];
-    block.row[r] = {given, std::log(given.sum_exp)};
+    block.set_row(r, given, std::log(given.sum_exp));
   }
   for (std::int64_t r = 0; plan.normalized && r < block.count; ++r) {
-    block.row[r].summary.max = block.row[r].log_sum = 0;
-    block.row[r].summary.sum_exp = 1;
+    RowSummary summary = block.row(r).summary;
+    summary.max = 0;
+    summary.sum_exp = 1;
+    block.set_row(r, summary, 0);
   }
 }
 
@@ -66,7 +68,7 @@ void run_with(const plan::Softmax& plan, RowOperator& op, const Arguments&... ar
         adopt_known(plan, block);
         for (std::int64_t r = 0; !plan.summaries.empty() && r < block.count; ++r) {
           const bool counts = block.target[r] >= target_is_soft;
-          plan.summaries[block.begin + r] = counts ? block.row[r].summary : RowSummary{};
+          plan.summaries[block.begin + r] = counts ? block.row(r).summary : RowSummary{};
         }
         op.finish(chunk, block);
         if (plan.grad || plan.log_probs) worker.write(block);

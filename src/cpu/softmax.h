@@ -11,13 +11,45 @@
 
 namespace samedice::cpu {
 
-struct RowBlock {
+// Field by field, so that loops over the rows vectorise.
+class RowBlock {
+ public:
   std::int64_t begin;
   std::int64_t count;
-  std::int64_t target[panel_rows];  // as Targets::read gives them
-  math::Softmax row[panel_rows];    // not set for a row without a class, unless `every_row`
-  // For the operator to set, if a gradient is wanted, for each row that is not ignored or bad.
-  math::GradientForm form[panel_rows];
+  alignas(64) std::int64_t target[panel_rows];  // as Targets::read gives them
+
+  // Means nothing for an ignored or bad row, unless the operator needs every row.
+  math::Softmax row(std::int64_t r) const {
+    return {{max_[r], sum_exp_[r], target_logit_[r], spread_sum_[r], spread_mass_[r],
+             entropy_sum_[r], argmax_[r]},
+            log_sum_[r]};
+  }
+  void set_row(std::int64_t r, const RowSummary& summary, double log_sum) {
+    max_[r] = summary.max;
+    sum_exp_[r] = summary.sum_exp;
+    target_logit_[r] = summary.target_logit;
+    spread_sum_[r] = summary.spread_sum;
+    spread_mass_[r] = summary.spread_mass;
+    entropy_sum_[r] = summary.entropy_sum;
+    argmax_[r] = summary.argmax;
+    log_sum_[r] = log_sum;
+  }
+
+  // For the operator to set if a gradient is wanted. Not used for an ignored or bad row.
+  math::GradientForm form(std::int64_t r) const {
+    return {prob_[r], slope_[r], spread_[r], target_term_[r]};
+  }
+  void set_form(std::int64_t r, const math::GradientForm& form) {
+    prob_[r] = form.prob;
+    slope_[r] = form.slope;
+    spread_[r] = form.spread;
+    target_term_[r] = form.target;
+  }
+
+ private:
+  using Column = double[panel_rows];
+  Column max_, sum_exp_, target_logit_, spread_sum_, spread_mass_, entropy_sum_, argmax_, log_sum_;
+  Column prob_, slope_, spread_, target_term_;
 };
 
 class RowOperator {

@@ -65,10 +65,12 @@ struct Panel {
   alignas(64) float max[panel_rows];
   float sum_exp[panel_rows];
   float log_sum[panel_rows];
+  float target_logit[panel_rows];
+  float argmax[panel_rows];
   float spread_sum[panel_rows];
   float entropy_sum[panel_rows];
   math::GradientFactors<float[panel_rows]> factors;
-  float target[panel_rows];  // the class, or anything else
+  std::int32_t target[panel_rows];  // the class, or -1
 };
 
 // A strided matrix in a tensor: element (i, j) is at i * strides[0] + j * strides[1].
@@ -81,7 +83,7 @@ template <class Real>
 struct SoftmaxKernels {
   // z = transform(logits), which may be in place. Returns the maximum.
   Real (*load[4])(const void* logits, std::int64_t count, const math::LogitTransform& transform,
-                  Real* z, const Prefetch& next);
+                  Real* z);
   // Sums against `shift`. With `keep_exps`, replaces z by exp(z - shift).
   RunSums<Real> (*sum)(Real* z, std::int64_t count, Real shift, const SumOptions<Real>& options,
                        bool keep_exps, const Prefetch& next);
@@ -101,8 +103,9 @@ const SoftmaxKernels<double>& kernels_for<SoftmaxKernels<double>, Isa::plain>();
 
 // All null on the plain path, which has no use for panels.
 struct PanelKernels {
-  // Fills exps and the sums.
-  void (*sum)(Panel& panel, const SumOptions<float>& options);
+  // Fills exps, max, target_logit and the sums.
+  void (*sum)(Panel& panel, const SumOptions<float>& options, const Prefetch& next);
+  void (*argmax)(Panel& panel);
   // Replaces exps by the gradient.
   void (*gradient)(Panel& panel, const float* mass, float cap, bool sloped);
   // Replaces z by the log-probabilities.

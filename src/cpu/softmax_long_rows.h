@@ -47,18 +47,15 @@ class LongRows {
 
   void summarize(RowBlock& block) {
     if (!pass_.plan.given.empty()) return;
-    for (std::int64_t r = 0; r < block.count; ++r) block.row[r].summary = {};
+    for (std::int64_t r = 0; r < block.count; ++r) block.set_row(r, {}, -INFINITY);
     for (std::int64_t t = 0; t < tiles_; ++t) {
       stage(block, t, true);
       for (std::int64_t r = 0; r < block.count; ++r) {
         if (!pass_.reads(block.target[r])) continue;
-        RowSummary& summary = block.row[r].summary;
-        const RowSummary part = summarize_tile(block, r, t);
-        summary = t == 0 ? part : math::merge_summaries(summary, part);
+        RowSummary summary = summarize_tile(block, r, t);
+        if (t > 0) summary = math::merge_summaries(block.row(r).summary, summary);
+        block.set_row(r, summary, t + 1 == tiles_ ? std::log(summary.sum_exp) : 0);
       }
-    }
-    for (std::int64_t r = 0; r < block.count; ++r) {
-      block.row[r].log_sum = std::log(block.row[r].summary.sum_exp);
     }
   }
 
@@ -135,7 +132,7 @@ class LongRows {
         staged ? stage_in_.data() + r * pitch_ : pass_.logits.at(block.begin + r, t * tile);
     next = upcoming(from, t);
     return kernels_.load[staged ? real_type : pass_.logits.type()](
-        from, width(t), pass_.plan.transform, values(r, t), next);
+        from, width(t), pass_.plan.transform, values(r, t));
   }
 
   RowSummary summarize_tile(const RowBlock& block, std::int64_t r, std::int64_t t) {
@@ -163,7 +160,7 @@ class LongRows {
 
   void write_tile(const RowBlock& block, std::int64_t r, std::int64_t t) {
     const std::int64_t target = block.target[r];
-    const RowSummary& summary = block.row[r].summary;
+    const math::Softmax row = block.row(r);
     Prefetch next;
     Real max = 0;
     if (pass_.reads(target)) {
@@ -178,8 +175,8 @@ class LongRows {
 
     if (pass_.log_probs) {
       const auto [type, out] = destination(*pass_.log_probs, stage_log_probs_, stream_log_probs_);
-      kernels_.log_probs[type](values(r, t), static_cast<Real>(summary.max),
-                               static_cast<Real>(block.row[r].log_sum), out);
+      kernels_.log_probs[type](values(r, t), static_cast<Real>(row.summary.max),
+                               static_cast<Real>(row.log_sum), out);
     }
     if (!pass_.grad) return;
     const auto [type, out] = destination(*pass_.grad, stage_grad_, stream_grad_);
@@ -192,8 +189,8 @@ class LongRows {
       const math::LogitTransform& transform = pass_.plan.transform;
       kernels_.gradient[type](
           {values(r, t), keeps_exps_, math::shift_for(max),
-           math::gradient_factors<Real>(block.form[r], summary, max, pass_.spread_unit,
-                                        transform.scale),
+           math::gradient_factors<Real>(math::against_run(block.form(r), row.summary.max, max),
+                                        row.summary.sum_exp, pass_.spread_unit, transform.scale),
            mass(r, t), static_cast<Real>(transform.cap), pass_.local(target) - t * tile},
           out);
     }

@@ -1,5 +1,7 @@
 #include "cpu/softmax_short_rows.h"
 
+#include "cpu/vectorized.h"
+
 namespace samedice::cpu {
 
 ShortRows::ShortRows(const SoftmaxPass<float>& pass)
@@ -26,27 +28,36 @@ void ShortRows::summarize(RowBlock& block) {
   const math::LogitTransform& transform = pass_.plan.transform;
   for (std::int64_t c = 0; (transform.scale != 1 || transform.cap != 0) && c < classes; ++c) {
     float* z = panel_.z + c * panel_pitch;
-    pass_.kernels.load[static_cast<int>(DType::f32)](z, block.count, transform, z, {});
+    pass_.kernels.load[static_cast<int>(DType::f32)](z, block.count, transform, z);
   }
   const double unit = pass_.spread_unit;
-  kernels_.sum(panel_, {unit != 0, pass_.weights.data(), pass_.needs.entropy});
-
-  for (std::int64_t r = 0; r < block.count; ++r) {
-    const std::int64_t target = pass_.local(block.target[r]);
-    const bool here = target >= 0 && target < classes;
-    panel_.target[r] = static_cast<float>(target);
-    block.row[r] = {
-        {panel_.max[r], panel_.sum_exp[r], here ? panel_.z[target * panel_pitch + r] : 0,
-         unit * panel_.spread_sum[r], spread_mass_, panel_.entropy_sum[r]},
-        panel_.log_sum[r]};
-  }
-  for (std::int64_t r = 0; pass_.needs.argmax && r < block.count; ++r) {
-    std::int64_t first = 0;
-    for (std::int64_t c = classes - 1; c >= 0; --c) {
-      first = panel_.z[c * panel_pitch + r] == panel_.max[r] ? c : first;
+  vectorized(block.count, [&] {
+    for (std::int64_t r = 0, count = block.count; r < count; ++r) {
+      const std::int64_t target = pass_.local(block.target[r]);
+      panel_.target[r] = static_cast<std::int32_t>(target < 0 || target >= classes ? -1 : target);
     }
-    block.row[r].summary.argmax = static_cast<double>(pass_.plan.first_class + first);
-  }
+  });
+  // The next block's logits, where rows follow each other closely enough to fetch whole.
+  const std::int64_t row_bytes = logits.axes.inner().strides[0] * size_of(logits.view.dtype);
+  const bool close = logits.class_stride == 1 && row_bytes > 0 && row_bytes <= 4 * classes;
+  kernels_.sum(
+      panel_, {unit != 0, pass_.weights.data(), pass_.needs.entropy},
+      {logits.at(block.begin, 0), 2 * panel_rows * row_bytes, close ? row_bytes / classes : 0});
+  if (pass_.needs.argmax) kernels_.argmax(panel_);
+
+  vectorized(block.count, [&] {
+    const std::int64_t count = block.count;
+    const double mass = spread_mass_;
+    const bool ranked = pass_.needs.argmax;
+    const double first = ranked ? static_cast<double>(pass_.plan.first_class) : -1;
+    for (std::int64_t r = 0; r < count; ++r) {
+      block.set_row(
+          r,
+          {panel_.max[r], panel_.sum_exp[r], panel_.target_logit[r], unit * panel_.spread_sum[r],
+           mass, panel_.entropy_sum[r], first + panel_.argmax[r]},
+          panel_.log_sum[r]);
+    }
+  });
 }
 
 void ShortRows::scatter(const float* from, const Rows<void>& to, const RowBlock& block) const {
@@ -56,23 +67,28 @@ void ShortRows::scatter(const float* from, const Rows<void>& to, const RowBlock&
   });
 }
 
-void ShortRows::write(const RowBlock& block) {
+void ShortRows::write(RowBlock& block) {
   if (pass_.grad) {
     const math::LogitTransform transform = pass_.plan.transform;
     const double unit = pass_.spread_unit;
-    bool any_blank = false;
-    for (std::int64_t r = 0; r < block.count; ++r) {
-      if (block.target[r] < 0) {
-        any_blank = true;
-        continue;
-      }
-      const auto factors = math::gradient_factors<float>(block.form[r], block.row[r].summary,
-                                                         panel_.max[r], unit, transform.scale);
-      panel_.factors.prob[r] = factors.prob;
-      panel_.factors.slope[r] = factors.slope;
-      panel_.factors.spread[r] = factors.spread;
-      panel_.factors.target[r] = factors.target;
+    for (std::int64_t r = 0;
+         (!pass_.plan.given.empty() || pass_.plan.normalized) && r < block.count; ++r) {
+      block.set_form(r, math::against_run(block.form(r), block.row(r).summary.max, panel_.max[r]));
     }
+    bool any_blank = false;
+    vectorized(block.count, [&] {
+      std::int64_t signs = 0;
+      for (std::int64_t r = 0, count = block.count; r < count; ++r) {
+        const auto factors = math::gradient_factors<float>(
+            block.form(r), block.row(r).summary.sum_exp, unit, transform.scale);
+        panel_.factors.prob[r] = factors.prob;
+        panel_.factors.slope[r] = factors.slope;
+        panel_.factors.spread[r] = factors.spread;
+        panel_.factors.target[r] = factors.target;
+        signs |= block.target[r];
+      }
+      any_blank = signs < 0;
+    });
     kernels_.gradient(panel_, pass_.weights.data(), static_cast<float>(transform.cap),
                       pass_.needs.entropy);
     for (std::int64_t r = 0; any_blank && r < block.count; ++r) {

@@ -19,7 +19,7 @@ class ShortRows {
 
   std::int64_t block_rows() const { return panel_rows; }
   void summarize(RowBlock& block);
-  void write(const RowBlock& block);
+  void write(RowBlock& block);
 
  private:
   void scatter(const float* from, const Rows<void>& to, const RowBlock& block) const;

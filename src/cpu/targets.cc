@@ -2,44 +2,59 @@
 
 #include <algorithm>
 
+#include "cpu/vectorized.h"
+
 namespace samedice::cpu {
 
 void Targets::read(std::int64_t begin, std::int64_t count, std::int64_t* to) const {
   if (plan_.probabilities) return void(std::fill_n(to, count, target_is_soft));
-  values_.read(begin, count, to);
-  const auto classes = static_cast<std::uint64_t>(plan_.total_classes);
-  const std::int64_t ignored = plan_.ignore_index;
-  for (std::int64_t i = 0; i < count; ++i) {
-    const std::int64_t known = static_cast<std::uint64_t>(to[i]) < classes ? to[i] : target_is_bad;
-    to[i] = to[i] == ignored ? target_is_ignored : known;
+  vectorized(count, [&] {
+    values_.read(begin, count, to);
+    const auto classes = static_cast<std::uint64_t>(plan_.total_classes);
+    const std::int64_t ignored = plan_.ignore_index;
+    for (std::int64_t i = 0, end = count; i < end; ++i) {
+      const std::int64_t known =
+          static_cast<std::uint64_t>(to[i]) < classes ? to[i] : target_is_bad;
+      to[i] = to[i] == ignored ? target_is_ignored : known;
+    }
+  });
+}
+
+void Targets::weights(const std::int64_t* targets, std::int64_t count, double* to) const {
+  if (plan_.weight) {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = targets[i] < 0 ? 0 : weight(targets[i]);
+    return;
   }
+  vectorized(count, [=] {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = targets[i] < 0 ? 0.0 : 1.0;
+  });
 }
 
 plan::TargetScan Targets::scan() const {
   constexpr std::int64_t block = 256;
-  const auto classes = static_cast<std::uint64_t>(plan_.total_classes);
-  const std::int64_t ignored = plan_.ignore_index;
   plan::TargetScan scan;
-  std::int64_t counted = 0;
-  double weights = 0;
   for (std::int64_t begin = 0, rows = element_count(plan_.row_shape); begin < rows;
        begin += block) {
     std::int64_t targets[block];
     const std::int64_t count = std::min(block, rows - begin);
-    values_.read(begin, count, targets);
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (targets[i] == ignored) continue;
-      if (static_cast<std::uint64_t>(targets[i]) < classes) {
-        ++counted;
-        if (plan_.weight) weights += weight(targets[i]);
-      } else if (scan.bad_count++ == 0) {
-        scan.first_bad_row = begin + i;
-        scan.first_bad_value = targets[i];
-      }
+    read(begin, count, targets);
+    std::int64_t ignored = 0;
+    std::int64_t bad = 0;
+    vectorized(count, [&] {
+      ignored = std::count(targets, targets + count, target_is_ignored);
+      bad = std::count(targets, targets + count, target_is_bad);
+    });
+    if (bad > 0 && scan.bad_count == 0) {
+      scan.first_bad_row = begin + (std::find(targets, targets + count, target_is_bad) - targets);
+      values_.read(scan.first_bad_row, 1, &scan.first_bad_value);
+    }
+    scan.bad_count += bad;
+    scan.totals.count += static_cast<double>(count - ignored - bad);
+    for (std::int64_t i = 0; plan_.weight && i < count; ++i) {
+      if (targets[i] >= 0) scan.totals.weight += weight(targets[i]);
     }
   }
-  scan.totals.count = static_cast<double>(counted);
-  scan.totals.weight = plan_.weight ? weights : scan.totals.count;
+  if (!plan_.weight) scan.totals.weight = scan.totals.count;
   return scan;
 }
 

@@ -28,6 +28,9 @@ class Targets {
     });
   }
 
+  // Of rows as read() gives them; 0 for one that has no class.
+  void weights(const std::int64_t* targets, std::int64_t count, double* to) const;
+
   plan::TargetScan scan() const;
 
  private:

@@ -25,7 +25,7 @@ class TokenStatsRows final : public RowOperator {
   void finish(std::int64_t /*chunk*/, RowBlock& block) override {
     const auto put = [&](const RowWriter& writer, double (math::Softmax::*value)() const) {
       writer.write(block.begin, block.count, [&](std::int64_t r) {
-        return block.target[r] < 0 ? 0 : (block.row[r].*value)();
+        return block.target[r] < 0 ? 0 : (block.row(r).*value)();
       });
     };
     put(log_prob_, &math::Softmax::target_log_prob);
@@ -33,7 +33,7 @@ class TokenStatsRows final : public RowOperator {
     put(lse_, &math::Softmax::lse);
     argmax_.write(block.begin, block.count, [&](std::int64_t r) {
       // A summary may come from the caller, and hold anything.
-      const double argmax = block.target[r] < 0 ? -1 : block.row[r].summary.argmax;
+      const double argmax = block.target[r] < 0 ? -1 : block.row(r).summary.argmax;
       return static_cast<std::int64_t>(argmax >= 0 && argmax <= 0x1p53 ? argmax : -1);
     });
     if (!wants_gradient_) return;
@@ -45,9 +45,8 @@ class TokenStatsRows final : public RowOperator {
     entropy_upstream_.read(block.begin, block.count, entropy, 0);
     lse_upstream_.read(block.begin, block.count, lse, 0);
     for (std::int64_t r = 0; r < block.count; ++r) {
-      if (block.target[r] < 0) continue;
-      block.form[r] =
-          math::token_stats_gradient(block.row[r].summary, log_prob[r], entropy[r], lse[r]);
+      block.set_form(
+          r, math::token_stats_gradient(block.row(r).summary, log_prob[r], entropy[r], lse[r]));
     }
   }
 

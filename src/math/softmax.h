@@ -23,7 +23,9 @@ SAMEDICE_INLINE Real shift_for(Real max) {
 
 // a * b, except that no weight on an infinite term gives 0.
 SAMEDICE_INLINE double weighted(double a, double b) {
-  return a == 0 && (b == INFINITY || b == -INFINITY) ? 0 : a * b;
+  // Not &&, whose branch would keep loops from vectorising.
+  return (static_cast<int>(a == 0) & static_cast<int>(__builtin_fabs(b) == INFINITY)) != 0 ? 0
+                                                                                           : a * b;
 }
 
 // The same classes, summarised against a maximum that is at least their own.
@@ -76,9 +78,19 @@ struct GradientForm {
   double target = 0;
 };
 
-// A GradientForm for one run of a row's classes, in the terms that a kernel has at hand: e and d
-// are taken against the run's own maximum, and the logit scale is folded in. Value is a number or
-// a vector of them.
+// The same gradient in terms of e and d taken against `run_max`, the maximum of some of the row's
+// classes, instead of the row's own.
+SAMEDICE_INLINE GradientForm against_run(GradientForm form, double row_max, double run_max) {
+  if (run_max == row_max) return form;
+  const double factor = std::exp(run_max - shift_for(row_max));
+  if (form.slope != 0 && factor != 0) form.prob += form.slope * (run_max - row_max);
+  form.prob *= factor;
+  form.slope *= factor;
+  return form;
+}
+
+// A GradientForm in the terms that a kernel has at hand: for exponentials instead of probabilities,
+// and with the logit scale folded in. Value is a number or a vector of them.
 template <class Value>
 struct GradientFactors {
   Value prob, slope, spread, target;
@@ -86,16 +98,10 @@ struct GradientFactors {
 
 // `spread_unit` is what turns the kernel's masses into the spread target.
 template <class Real>
-SAMEDICE_INLINE GradientFactors<Real> gradient_factors(const GradientForm& form,
-                                                       const RowSummary& row, double run_max,
+SAMEDICE_INLINE GradientFactors<Real> gradient_factors(const GradientForm& form, double sum_exp,
                                                        double spread_unit, double logit_scale) {
-  double to_prob = logit_scale / row.sum_exp;
-  double prob = form.prob;
-  if (run_max != row.max) {
-    to_prob *= std::exp(run_max - shift_for(row.max));
-    if (form.slope != 0 && to_prob != 0) prob += form.slope * (run_max - row.max);
-  }
-  return {static_cast<Real>(to_prob * prob), static_cast<Real>(to_prob * form.slope),
+  const double to_prob = logit_scale / sum_exp;
+  return {static_cast<Real>(to_prob * form.prob), static_cast<Real>(to_prob * form.slope),
           static_cast<Real>(logit_scale * form.spread * spread_unit),
           static_cast<Real>(logit_scale * form.target)};
 }

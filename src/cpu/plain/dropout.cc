@@ -15,6 +15,11 @@ void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t block
   }
 }
 
+void portable_list(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
+                   std::int64_t blocks, std::uint8_t* bits) {
+  for (std::int64_t i = 0; i < blocks; ++i) portable(rule, base + list[i], 1, bits + i);
+}
+
 void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
           std::uint8_t* bits, std::int64_t plane) {
   const int width = rule.grid.width;
@@ -63,6 +68,7 @@ const DropoutKernels& kernels_for<DropoutKernels, Isa::plain>() {
   using B = BFloat16;
   using D = double;
   static constexpr DropoutKernels table{portable,
+                                        portable_list,
                                         grid,
                                         {{apply<F, F>, apply<F, H>, apply<F, B>, apply<F, D>},
                                          {apply<H, F>, apply<H, H>, apply<H, B>, apply<H, D>},

@@ -8,8 +8,7 @@ namespace samedice::cpu {
 namespace {
 
 template <class Real, class T>
-Real load(const void* logits, std::int64_t count, const math::LogitTransform& transform, Real* z,
-          const Prefetch& /*next*/) {
+Real load(const void* logits, std::int64_t count, const math::LogitTransform& transform, Real* z) {
   const auto cap = static_cast<Real>(transform.cap);
   const auto scale =
       static_cast<Real>(cap == 0 ? transform.scale : transform.scale / transform.cap);

@@ -43,39 +43,71 @@ SAMEDICE_INLINE void put_above(std::uint8_t* to, V16 a, V16 b, V16 threshold) {
 }
 
 // Compares the upper halves of the draws alone. A tie needs the lower half too, so the plain
-// kernel redoes the blocks around one.
+// kernel redoes the blocks around one. number(i) is the i-th block's number in the stream.
+template <int rounds, class Counters, class Number>
+SAMEDICE_INLINE void decide(const math::KeepRule& rule, std::int64_t blocks, Counters counters,
+                            Number number, std::uint8_t* bits) {
+  const V16 threshold = hn::Set(d16, static_cast<std::uint16_t>(rule.threshold >> 16));
+  V16 nearest = hn::Set(d16, 0xFFFF);
+  for_each_group<rounds>(rule.portable.seed, blocks, counters,
+                         [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                           const OrderedWords words = in_order(group);
+                           const V16 a = hn::BitCast(d16, words.first);
+                           const V16 b = hn::BitCast(d16, words.second);
+                           nearest = hn::Min(nearest, hn::Min(a ^ threshold, b ^ threshold));
+                           put_above(bits + index, a, b, threshold);
+                         });
+  if (HWY_LIKELY(hn::AllFalse(d16, nearest == hn::Zero(d16)))) return;
+
+  // Finding the tie by a second pass keeps a branch out of the first.
+  const Philox<rounds> philox(rule.portable.seed);
+  for (std::int64_t index = 0; index < blocks; index += blocks_per_vector) {
+    Blocks group[] = {counters(index)};
+    philox(group);
+    if (hn::AllFalse(d16, hn::Or(hn::BitCast(d16, word_pairs(group[0], 0)) == threshold,
+                                 hn::BitCast(d16, word_pairs(group[0], 2)) == threshold))) {
+      continue;
+    }
+    for (std::int64_t i = index; i < lesser(index + blocks_per_vector, blocks); ++i) {
+      kernels_for<DropoutKernels, Isa::plain>().portable(rule, number(i), 1, bits + i);
+    }
+  }
+}
+
 template <int rounds>
 void portable_rounds(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
                      std::uint8_t* bits) {
   Blocks counters = splat_counter(rule.portable.counter(math::Use::dropout_upper, first));
   counters.w[0] += interleaved_lanes();
-  const V16 threshold = hn::Set(d16, static_cast<std::uint16_t>(rule.threshold >> 16));
-  V16 nearest = hn::Set(d16, 0xFFFF);
-  for_each_group<rounds, 0>(rule.portable.seed, counters, blocks_per_vector, blocks,
-                            [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-                              const OrderedWords words = in_order(group);
-                              const V16 a = hn::BitCast(d16, words.first);
-                              const V16 b = hn::BitCast(d16, words.second);
-                              nearest = hn::Min(nearest, hn::Min(a ^ threshold, b ^ threshold));
-                              put_above(bits + index, a, b, threshold);
-                            });
-  if (HWY_LIKELY(hn::AllFalse(d16, nearest == hn::Zero(d16)))) return;
-
-  // Finding the tie by a second pass keeps a branch out of the first.
-  for_each_group<rounds, 0>(
-      rule.portable.seed, counters, blocks_per_vector, blocks,
-      [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-        if (!hn::AllFalse(d16, hn::Or(hn::BitCast(d16, word_pairs(group, 0)) == threshold,
-                                      hn::BitCast(d16, word_pairs(group, 2)) == threshold))) {
-          kernels_for<DropoutKernels, Isa::plain>().portable(rule, first + index, blocks_per_vector,
-                                                             bits + index);
-        }
-      });
+  decide<rounds>(
+      rule, blocks, counting_from<0>(counters),
+      [first](std::int64_t i) SAMEDICE_INLINE_LAMBDA { return first + i; }, bits);
 }
 
 void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
               std::uint8_t* bits) {
   (rule.portable.rounds == 7 ? portable_rounds<7> : portable_rounds<10>)(rule, first, blocks, bits);
+}
+
+template <int rounds>
+void portable_list_rounds(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
+                          std::int64_t blocks, std::uint8_t* bits) {
+  const Blocks shared = splat_counter(rule.portable.counter(math::Use::dropout_upper, base));
+  const auto order = hn::IndicesFromVec(d32, hn::BitCast(d32, interleaved_lanes()));
+  const auto counters = [=](std::int64_t index) SAMEDICE_INLINE_LAMBDA {
+    Blocks group = shared;
+    group.w[0] = hn::BitCast(d64, hn::TableLookupLanes(hn::LoadU(d32, list + index), order));
+    return group;
+  };
+  decide<rounds>(
+      rule, blocks, counters, [=](std::int64_t i) SAMEDICE_INLINE_LAMBDA { return base + list[i]; },
+      bits);
+}
+
+void portable_list(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
+                   std::int64_t blocks, std::uint8_t* bits) {
+  (rule.portable.rounds == 7 ? portable_list_rounds<7> : portable_list_rounds<10>)(rule, base, list,
+                                                                                   blocks, bits);
 }
 
 // Widths 4 and 8 use whole blocks in order; at 8, a thread's two steps alternate.
@@ -87,14 +119,15 @@ void grid_whole_blocks(const math::KeepRule& rule, std::int64_t step, std::int64
   const V64 low = hn::Set(d64, start.low) + (block & hn::Set(d64, two ? 1 : 0));
   const V64 thread = hn::Set(d64, start.high) + (two ? hn::ShiftRight<1>(block) : block);
   const V32 limit = hn::Set(d32, rule.threshold);
-  for_each_group<10, 2>(
-      rule.grid.seed, {{low, swap_halves(low), thread, hn::Zero(d64)}},
-      two ? blocks_per_vector / 2 : blocks_per_vector, two ? 2 * threads : threads,
-      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-        const OrderedWords words = in_order(group);
-        put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
-        put_bits<lanes>(bits, 4 * index + lanes, mask_bits(d32, words.second < limit));
-      });
+  for_each_group<10>(rule.grid.seed, two ? 2 * threads : threads,
+                     counting_from<2>({{low, swap_halves(low), thread, hn::Zero(d64)}},
+                                      two ? blocks_per_vector / 2 : blocks_per_vector),
+                     [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                       const OrderedWords words = in_order(group);
+                       put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
+                       put_bits<lanes>(bits, 4 * index + lanes,
+                                       mask_bits(d32, words.second < limit));
+                     });
 }
 
 template <int width>
@@ -103,23 +136,23 @@ void grid_parts(const math::KeepRule& rule, std::int64_t step, std::int64_t firs
   Blocks counters = splat_counter(rule.grid.counter(first, step));
   counters.w[2] += hn::Iota(d64, 0);
   const V32 limit = hn::Set(d32, rule.threshold);
-  for_each_group<10, 2>(
-      rule.grid.seed, counters, blocks_per_vector, threads,
-      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-        if constexpr (width == 2) {
-          put_bits<lanes>(bits, 2 * index, mask_bits(d32, word_pairs(group, 0) < limit));
-        } else {
+  for_each_group<10>(rule.grid.seed, threads, counting_from<2>(counters),
+                     [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                       if constexpr (width == 2) {
+                         put_bits<lanes>(bits, 2 * index,
+                                         mask_bits(d32, word_pairs(group, 0) < limit));
+                       } else {
 #pragma GCC unroll 2
-          for (int word = 0; word < 4; word += 2) {
-            const V32 two = hn::ConcatEven(d32, hn::BitCast(d32, group.w[word + 1]),
-                                           hn::BitCast(d32, group.w[word]));
-            const std::uint64_t kept = mask_bits(d32, two < limit);
-            constexpr int half = blocks_per_vector;
-            put_bits<half>(bits + word * plane, index, kept & ((1 << half) - 1));
-            put_bits<half>(bits + (word + 1) * plane, index, kept >> half);
-          }
-        }
-      });
+                         for (int word = 0; word < 4; word += 2) {
+                           const V32 two = hn::ConcatEven(d32, hn::BitCast(d32, group.w[word + 1]),
+                                                          hn::BitCast(d32, group.w[word]));
+                           const std::uint64_t kept = mask_bits(d32, two < limit);
+                           constexpr int half = blocks_per_vector;
+                           put_bits<half>(bits + word * plane, index, kept & ((1 << half) - 1));
+                           put_bits<half>(bits + (word + 1) * plane, index, kept >> half);
+                         }
+                       }
+                     });
 }
 
 void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
@@ -199,6 +232,7 @@ const DropoutKernels& kernels_for<DropoutKernels, simd::isa>() {
   using H = Float16;
   using B = BFloat16;
   static constexpr DropoutKernels table{simd::portable,
+                                        simd::portable_list,
                                         simd::grid,
                                         {{apply<F, F>, apply<F, H>, apply<F, B>},
                                          {apply<H, F>, apply<H, H>, apply<H, B>},

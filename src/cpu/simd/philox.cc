@@ -19,20 +19,21 @@ void fill_rounds(const PhiloxSequence& sequence, std::int64_t blocks, std::uint3
                  Store kind) {
   Blocks counters = splat_counter(sequence.first);
   counters.w[0] += interleaved_lanes();
-  for_each_group<rounds, 0>(
-      sequence.key, counters, blocks_per_vector, blocks,
-      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-        const OrderedWords words = in_order(group);
-        std::uint32_t* to = out + 4 * index;
-        const std::int64_t left = 4 * (blocks - index);
-        if (HWY_LIKELY(left >= 2 * lanes)) {
-          store_bytes(finish<floats>(words.first), to, kind);
-          store_bytes(finish<floats>(words.second), to + lanes, kind);
-        } else {
-          store_some(d32, finish<floats>(words.first), to, lesser(left, lanes));
-          if (left > lanes) store_some(d32, finish<floats>(words.second), to + lanes, left - lanes);
-        }
-      });
+  for_each_group<rounds>(sequence.key, blocks, counting_from<0>(counters),
+                         [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                           const OrderedWords words = in_order(group);
+                           std::uint32_t* to = out + 4 * index;
+                           const std::int64_t left = 4 * (blocks - index);
+                           if (HWY_LIKELY(left >= 2 * lanes)) {
+                             store_bytes(finish<floats>(words.first), to, kind);
+                             store_bytes(finish<floats>(words.second), to + lanes, kind);
+                           } else {
+                             store_some(d32, finish<floats>(words.first), to, lesser(left, lanes));
+                             if (left > lanes)
+                               store_some(d32, finish<floats>(words.second), to + lanes,
+                                          left - lanes);
+                           }
+                         });
 }
 
 template <bool floats>

@@ -9,9 +9,9 @@ namespace samedice::cpu::simd {
 
 using Blocks = math::Words<V64>;
 constexpr std::int64_t blocks_per_vector = lanes / 2;
-// Independent sets of blocks in flight, to hide the multiplier's latency. AVX2's 16 registers
-// hold three.
-constexpr int philox_groups = isa == Isa::avx2 ? 3 : 4;
+// Independent sets of blocks in flight, to hide the seven cycles of a round. On a Zen 5, six take
+// 15% less time than four with AVX-512; with AVX2 more than four lose to their spills.
+constexpr int philox_groups = isa == Isa::avx512 ? 6 : 4;
 
 SAMEDICE_INLINE V64 splat_word(std::uint32_t word) { return hn::BitCast(d64, hn::Set(d32, word)); }
 
@@ -22,7 +22,7 @@ SAMEDICE_INLINE V64 swap_halves(V64 v) {
 struct MultiplyLanes {
   SAMEDICE_INLINE void operator()(V64 a, std::uint32_t b, V64& high, V64& low) const {
     low = hn::MulEven(hn::BitCast(d32, a), hn::Set(d32, b));
-    high = swap_halves(low);
+    high = isa == Isa::avx2 ? hn::ShiftRight<32>(low) : swap_halves(low);
   }
 };
 
@@ -45,6 +45,10 @@ class Philox {
       for (int g = 0; g < groups; ++g) {
         blocks[g] =
             math::philox_round(blocks[g], keys_[round][0], keys_[round][1], MultiplyLanes{});
+#if HWY_ARCH_X86
+        // Keeps the groups interleaved. GCC would finish each in turn, spilling the others.
+        asm volatile("" : "+v"(blocks[g].w[0].raw), "+v"(blocks[g].w[2].raw));
+#endif
       }
     }
   }
@@ -86,33 +90,39 @@ SAMEDICE_INLINE Blocks splat_counter(math::Counter counter) {
 }
 
 // Calls emit(index, group) for groups that cover `count` blocks, and up to a vector's worth more.
-// `index` is the number of the group's first block. From one group to the next, counter word
-// `counting` grows by `step` and the others stay, which lets the compiler hoist part of the first
-// rounds.
-template <int rounds, int counting, class Emit>
-SAMEDICE_INLINE void for_each_group(std::uint64_t key, Blocks counters, std::uint32_t step,
-                                    std::int64_t count, Emit emit) {
+// `index` is the number of the group's first block, and counters(index) is called in order.
+template <int rounds, class Counters, class Emit>
+SAMEDICE_INLINE void for_each_group(std::uint64_t key, std::int64_t count, Counters counters,
+                                    Emit emit) {
   const Philox<rounds> philox(key);
   std::int64_t index = 0;
   const auto run = [&](auto size) SAMEDICE_INLINE_LAMBDA {
     constexpr int groups = decltype(size)::value;
-    Blocks blocks[groups];
+    while (count - index > (groups - 1) * blocks_per_vector) {
+      Blocks blocks[groups];
 #pragma GCC unroll 8
-    for (int g = 0; g < groups; ++g) {
-      blocks[g] = counters;
-      counters.w[counting] += hn::Set(d64, step);
-    }
-    philox(blocks);
+      for (int g = 0; g < groups; ++g) blocks[g] = counters(index + g * blocks_per_vector);
+      philox(blocks);
 #pragma GCC unroll 8
-    for (int g = 0; g < groups; ++g) {
-      emit(index, blocks[g]);
-      index += blocks_per_vector;
+      for (int g = 0; g < groups; ++g) {
+        emit(index, blocks[g]);
+        index += blocks_per_vector;
+      }
     }
   };
-  while (count - index > (philox_groups - 1) * blocks_per_vector) {
-    run(std::integral_constant<int, philox_groups>());
-  }
-  while (index < count) run(std::integral_constant<int, 1>());
+  run(std::integral_constant<int, philox_groups>());
+  run(std::integral_constant<int, 1>());
+}
+
+// Counters in which word `counting` grows by `step` from one group to the next. The others stay,
+// which lets the compiler hoist part of the first rounds.
+template <int counting>
+SAMEDICE_INLINE auto counting_from(Blocks next, std::uint32_t step = blocks_per_vector) {
+  return [next, step](std::int64_t) mutable SAMEDICE_INLINE_LAMBDA {
+    const Blocks current = next;
+    next.w[counting] += hn::Set(d64, step);
+    return current;
+  };
 }
 
 }  // namespace samedice::cpu::simd

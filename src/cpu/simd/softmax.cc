@@ -49,7 +49,7 @@ SAMEDICE_INLINE float load_with(const T* logits, std::int64_t count, float* z,
 
 template <class T>
 float load_logits(const void* data, std::int64_t count, const math::LogitTransform& transform,
-                  float* z, const Prefetch& /*next*/) {
+                  float* z) {
   const auto* logits = static_cast<const T*>(data);
   if (transform.cap != 0) {
     const VF cap = splat(static_cast<float>(transform.cap));
@@ -69,7 +69,8 @@ enum class Extra { none, even_spread, any };
 
 template <Extra extra, bool keep_exps>
 RunSums<float> sum_as(float* z, std::int64_t count, float shift, const SumOptions<float>& options,
-                      Prefetch next) {
+                      const Prefetch& upcoming) {
+  const Prefetch next = upcoming;
   const float* const masses = options.mass;
   const VF zero = hn::Zero(df);
   RunSums<VF> even{zero, zero, zero, zero};
@@ -164,7 +165,7 @@ void log_probs(const float* z, float max, float log_sum, const RunOut& out) {
 }
 
 template <class T, bool exponentiated>
-void gradient_as(GradientRun<float> run, const RunOut& out) {
+SAMEDICE_INLINE void gradient_as(const GradientRun<float> run, const RunOut& out) {
   const math::GradientFactors<VF> factors{splat(run.factors.prob), splat(run.factors.slope),
                                           splat(run.factors.spread), splat(run.factors.target)};
   const std::int64_t target = run.target >= 0 && run.target < out.count ? run.target : -1;
@@ -185,7 +186,8 @@ void gradient_as(GradientRun<float> run, const RunOut& out) {
 
 template <class T>
 void gradient(const GradientRun<float>& run, const RunOut& out) {
-  (run.exponentiated ? gradient_as<T, true> : gradient_as<T, false>)(run, out);
+  if (run.exponentiated) return gradient_as<T, true>(run, out);
+  gradient_as<T, false>(run, out);
 }
 
 SAMEDICE_INLINE const SoftmaxKernels<float>& plain() {

@@ -11,8 +11,14 @@ namespace {
 
 SAMEDICE_INLINE VF shift_for(VF max) { return hn::IfThenZeroElse(max == splat(-INFINITY), max); }
 
+SAMEDICE_INLINE hn::Mask<DF> is_target(const Panel& panel, std::int64_t r, std::int64_t c) {
+  const hn::RebindToSigned<DF> di;
+  return hn::RebindMask(
+      df, hn::LoadU(di, panel.target + r) == hn::Set(di, static_cast<std::int32_t>(c)));
+}
+
 template <bool extras>
-void sum_as(Panel& panel, const SumOptions<float> options) {
+SAMEDICE_INLINE void sum_as(Panel& panel, const SumOptions<float> options, const Prefetch next) {
   const std::int64_t end = panel.classes * panel_pitch;
   for (std::int64_t r = 0, rows = panel.rows; r < rows; r += lanes) {
     const float* const z = panel.z + r;
@@ -21,9 +27,13 @@ void sum_as(Panel& panel, const SumOptions<float> options) {
     for (std::int64_t at = 0; at < end; at += panel_pitch) max = hn::Max(max, load(z + at));
     const VF shift = shift_for(max);
     VF sum = hn::Zero(df);
+    VF target_logit = sum;
     VF spread = sum;
     VF entropy = sum;
     for (std::int64_t at = 0, c = 0; at < end; at += panel_pitch, ++c) {
+      if (next.bytes != 0)
+        prefetch(next.base, next.distance + (r * panel.classes + c * lanes) * next.bytes);
+      target_logit = hn::IfThenElse(is_target(panel, r, c), load(z + at), target_logit);
       const VF d = load(z + at) - shift;
       const VF e = exp_nonpositive(d);
       store(e, exps + at);
@@ -34,6 +44,7 @@ void sum_as(Panel& panel, const SumOptions<float> options) {
       }
     }
     store(max, panel.max + r);
+    store(target_logit, panel.target_logit + r);
     store(sum, panel.sum_exp + r);
     // Highway's logarithm takes neither 0 nor NaN; the sum is at least 1 otherwise.
     const VF unusual = hn::IfThenElse(is_number(sum), splat(-INFINITY), sum);
@@ -43,8 +54,20 @@ void sum_as(Panel& panel, const SumOptions<float> options) {
   }
 }
 
-void sum(Panel& panel, const SumOptions<float>& options) {
-  (options.spread || options.entropy ? sum_as<true> : sum_as<false>)(panel, options);
+void sum(Panel& panel, const SumOptions<float>& options, const Prefetch& next) {
+  if (options.spread || options.entropy) return sum_as<true>(panel, options, next);
+  sum_as<false>(panel, options, next);
+}
+
+void argmax(Panel& panel) {
+  for (std::int64_t r = 0; r < panel.rows; r += lanes) {
+    VF first = hn::Zero(df);
+    for (std::int64_t c = panel.classes - 1; c >= 0; --c) {
+      const auto largest = load(panel.z + c * panel_pitch + r) == load(panel.max + r);
+      first = hn::IfThenElse(largest, splat(static_cast<float>(c)), first);
+    }
+    store(first, panel.argmax + r);
+  }
 }
 
 void gradient(Panel& panel, const float* mass, float cap, bool sloped) {
@@ -53,18 +76,18 @@ void gradient(Panel& panel, const float* mass, float cap, bool sloped) {
         load(panel.factors.prob + r), load(panel.factors.slope + r), load(panel.factors.spread + r),
         load(panel.factors.target + r)};
     const VF shift = shift_for(load(panel.max + r));
-    VF to_target = load(panel.target + r);
+
     const float* z = panel.z + r;
     float* exps = panel.exps + r;
     for (std::int64_t c = 0, classes = panel.classes; c < classes; ++c) {
       const VF spread = mass != nullptr ? factors.spread * splat(mass[c]) : factors.spread;
-      const VF taken = spread + hn::IfThenElseZero(to_target == hn::Zero(df), factors.target);
+      const VF taken = spread + hn::IfThenElseZero(is_target(panel, r, c), factors.target);
       VF factor = factors.prob;
       if (sloped) factor = hn::MulAdd(factors.slope, finite_exponent(load(z) - shift), factor);
       VF result = math::logit_gradient(load(exps), factor, taken);
       if (cap != 0) result *= math::softcap_slope(load(z), splat(cap), splat(1));
       store(result, exps);
-      to_target -= splat(1);
+
       z += panel_pitch;
       exps += panel_pitch;
     }
@@ -87,7 +110,7 @@ void log_probs(Panel& panel) {
 
 template <>
 const PanelKernels& kernels_for<PanelKernels, simd::isa>() {
-  static constexpr PanelKernels table{simd::sum, simd::gradient, simd::log_probs};
+  static constexpr PanelKernels table{simd::sum, simd::argmax, simd::gradient, simd::log_probs};
   return table;
 }
 
