@@ -21,10 +21,11 @@ struct DropoutKernels {
   // One byte for each of `blocks` blocks, from block `first`. Their low 32 bits must not wrap.
   void (*portable)(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
                    std::uint8_t* bits);
-  // The same for blocks base + list[i], where base is a multiple of 2^32. May read 16 entries
-  // more.
+  // The same for groups of `group` blocks; the i-th begins at block base + list[i], where base is a
+  // multiple of 2^32.
   void (*portable_list)(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                        std::int64_t blocks, std::uint8_t* bits);
+                        std::int64_t groups, std::uint8_t* bits);
+  std::int64_t group;
   // rule.grid.width bits for each of `threads` threads, from thread `first`, starting at `step`.
   // Width 1 writes the bits of a block's four words to four planes, `plane` bytes apart.
   void (*grid)(const math::KeepRule& rule, std::int64_t step, std::int64_t first,

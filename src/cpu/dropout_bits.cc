@@ -96,34 +96,35 @@ void DropoutBits::append(std::uint8_t* to, std::int64_t at, std::int64_t positio
 
 void DropoutBits::append_soon(std::uint8_t* to, std::int64_t at, std::int64_t position,
                               std::int64_t count) {
+  const std::int64_t group = kernels_.group;
   const std::int64_t first = position >> 3;
-  const std::int64_t blocks = ((position + count + 7) >> 3) - first;
+  const std::int64_t end = (position + count + 7) >> 3;
   const std::int64_t base = first >> 32 << 32;
   const bool listed =
-      stored_ == nullptr && rule_.kind == Kind::portable && first + blocks - base <= 0xFFFFFFFF;
-  if (!listed || base != base_ || run_count_ == most_runs || block_count_ + blocks > most_blocks)
+      stored_ == nullptr && rule_.kind == Kind::portable && end + group - base <= 0xFFFFFFFF;
+  if (!listed || base != base_ || run_count_ == most_runs ||
+      (group_count_ + 1) * group + end - first > most_blocks) {
     flush(to);
-  if (!listed) return append(to, at, position, count, count);
-  base_ = base;
-  runs_[run_count_++] = {at, 8 * block_count_ + (position & 7), count};
-  // Eight at a time, which vectorises with no remainder.
-  std::uint32_t* list = blocks_ + block_count_;
-  for (auto next = static_cast<std::uint32_t>(first); list < blocks_ + block_count_ + blocks;
-       list += 8, next += 8) {
-    for (std::uint32_t i = 0; i < 8; ++i) list[i] = next + i;
   }
-  block_count_ += blocks;
+  if (!listed) return append(to, at, position, count, count);
+  const std::int64_t first_bit = 8 * group * group_count_ + (position & 7);
+  base_ = base;
+  packed_ = packed_ && first_bit == at && (position & 7) == 0;
+  runs_[run_count_++] = {at, first_bit, count};
+  std::int64_t groups = group_count_;
+  for (std::int64_t block = first; block < end; block += group)
+    groups_[groups++] = math::low_word(block);
+  group_count_ = groups;
 }
 
 void DropoutBits::flush(std::uint8_t* to) {
   if (run_count_ == 0) return;
-  std::uint8_t bits[most_blocks + bit_slack] = {};
-  std::fill_n(blocks_ + block_count_, 16, 0);
-  kernels_.portable_list(rule_, base_, blocks_, block_count_, bits);
-  for (std::int64_t i = 0; i < run_count_; ++i) {
-    append_bits(to, runs_[i].at, bits, runs_[i].first_bit, runs_[i].count);
+  kernels_.portable_list(rule_, base_, groups_, group_count_, packed_ ? to : listed_);
+  for (std::int64_t i = 0; !packed_ && i < run_count_; ++i) {
+    append_bits(to, runs_[i].at, listed_, runs_[i].first_bit, runs_[i].count);
   }
-  run_count_ = block_count_ = 0;
+  run_count_ = group_count_ = 0;
+  packed_ = true;
 }
 
 bool DropoutBits::one(std::int64_t position, std::int64_t ahead) {

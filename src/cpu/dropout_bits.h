@@ -47,17 +47,19 @@ class DropoutBits {
   std::uint8_t small_[most_at_once / 8 + bit_slack] = {};
   std::unique_ptr<std::uint8_t[]> period_;
 
-  // Runs that wait, and the blocks they need: base_ + blocks_[i].
+  // Runs that wait, and the groups of blocks they need, which begin at base_ + groups_[i].
   struct Waiting {
     std::int64_t at, first_bit, count;
   };
-  static constexpr std::int64_t most_runs = 128;
-  static constexpr std::int64_t most_blocks = most_at_once / 8 + 48;
+  static constexpr std::int64_t most_runs = 48;
+  static constexpr std::int64_t most_blocks = most_at_once / 8 + 16;
   Waiting runs_[most_runs];
-  std::uint32_t blocks_[most_blocks + 16];
+  std::uint32_t groups_[most_blocks];
+  std::uint8_t listed_[most_blocks + bit_slack] = {};
   std::int64_t run_count_ = 0;
-  std::int64_t block_count_ = 0;
+  std::int64_t group_count_ = 0;
   std::int64_t base_ = 0;
+  bool packed_ = true;  // whether the groups' bits fall where the runs want them
 };
 
 }  // namespace samedice::cpu

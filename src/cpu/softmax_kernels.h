@@ -25,10 +25,23 @@ struct SumOptions {
 
 template <class Real>
 struct RunSums {
-  Real exp, spread, mass, entropy;
+  Real max, exp, spread, mass, entropy;
 };
 
-// Memory to fetch meanwhile: `bytes` for each element handled, from `distance` bytes past `base`.
+enum class Keep { nothing, logits, exps };
+
+template <class Real>
+struct SumRun {
+  const void* logits;  // with no transform left to apply
+  std::int64_t count;
+  Real shift;  // if the maximum turns out to be above it, the sums mean nothing
+  SumOptions<Real> options;
+  Keep keep;
+  Real* kept;  // may be `logits`
+};
+
+// Memory to fetch meanwhile: `bytes` for every 32 elements handled, from `distance` bytes past
+// `base`.
 struct Prefetch {
   const void* base = nullptr;
   std::int64_t distance = 0;
@@ -83,10 +96,9 @@ template <class Real>
 struct SoftmaxKernels {
   // z = transform(logits), which may be in place. Returns the maximum.
   Real (*load[4])(const void* logits, std::int64_t count, const math::LogitTransform& transform,
-                  Real* z);
-  // Sums against `shift`. With `keep_exps`, replaces z by exp(z - shift).
-  RunSums<Real> (*sum)(Real* z, std::int64_t count, Real shift, const SumOptions<Real>& options,
-                       bool keep_exps, const Prefetch& next);
+                  Real* z, const Prefetch& next);
+  // Masses and entropy need logits of type Real, and Keep::logits needs neither.
+  RunSums<Real> (*sum[4])(const SumRun<Real>& run, const Prefetch& next);
   // Where the first z equal to `value` is, or -1.
   std::int64_t (*find)(const Real* z, std::int64_t count, Real value);
   void (*log_probs[4])(const Real* z, Real max, Real log_sum, const RunOut& out);

@@ -13,8 +13,8 @@ namespace samedice::cpu {
 template <class Real>
 class LongRows {
  public:
-  // A row is taken in tiles of this many classes, each against its own maximum, so that a tile is
-  // read from memory once and stays in the first-level cache for its exponentials.
+  // A row is taken in tiles of this many classes, each against the largest logit so far. A tile is
+  // read from memory once, and is still in the first-level cache if it needs a second look.
   static constexpr std::int64_t tile = 2048;
 
   explicit LongRows(const SoftmaxPass<Real>& pass)
@@ -33,8 +33,11 @@ class LongRows {
     keeps_rows_ = !staged && plan.given.empty() && (plan.grad || plan.log_probs);
     keeps_exps_ = keeps_rows_ && !plan.log_probs && plan.transform.cap == 0 && !pass.needs.entropy;
 
+    one_look_ = plan.transform.scale == 1 && plan.transform.cap == 0 && !pass.probabilities &&
+                pass.weights.data() == nullptr && !pass.needs.entropy && !pass.needs.argmax;
+
     values_ = Buffer<Real>(keeps_rows_ ? block_rows_ * tiles_ * pitch_ : pitch_);
-    if (keeps_rows_) maxima_ = Buffer<Real>(block_rows_ * tiles_);
+    maxima_ = Buffer<Real>(block_rows_ * tiles_);
     if (staged_in) stage_in_ = Buffer<Real>(block_rows_ * pitch_);
     if (strided(pass.log_probs)) stage_log_probs_ = Buffer<Real>(block_rows_ * pitch_);
     if (strided(pass.grad)) stage_grad_ = Buffer<Real>(block_rows_ * pitch_);
@@ -116,41 +119,74 @@ class LongRows {
     });
   }
 
-  // The logits that will be loaded after this tile's.
-  Prefetch upcoming(const void* logits, std::int64_t t) const {
-    if (stage_in_.data() != nullptr) return {};
+  struct Source {
+    const void* logits;
+    int type;
+    Prefetch next;  // the tile that will be read after this one
+  };
+
+  Source source(const RowBlock& block, std::int64_t r, std::int64_t t) const {
+    if (stage_in_.data() != nullptr) {
+      const Real* staged = stage_in_.data() + r * pitch_;
+      return {staged, real_type, {staged}};
+    }
+    const void* logits = pass_.logits.at(block.begin + r, t * tile);
     const std::int64_t size = size_of(pass_.plan.logits->dtype);
     const std::int64_t row_stride = pass_.logits.axes.inner().strides[0];
     const bool follows = t + 1 < tiles_ || row_stride == pass_.classes;
-    return {logits, size * (follows ? tile : row_stride - t * tile), size};
+    return {logits,
+            pass_.logits.type(),
+            {logits, size * (follows ? tile : row_stride - t * tile), 32 * size}};
   }
 
-  // Fills values(r, t) with z. Returns its maximum, and what to fetch next.
-  Real load(const RowBlock& block, std::int64_t r, std::int64_t t, Prefetch& next) const {
-    const bool staged = stage_in_.data() != nullptr;
-    const void* from =
-        staged ? stage_in_.data() + r * pitch_ : pass_.logits.at(block.begin + r, t * tile);
-    next = upcoming(from, t);
-    return kernels_.load[staged ? real_type : pass_.logits.type()](
-        from, width(t), pass_.plan.transform, values(r, t));
+  // Fills values(r, t) with z and returns its maximum. It takes a quarter of the fetching, and
+  // leaves the rest to the exponentials, so that memory sees one steady stream.
+  Real load(Source& from, std::int64_t r, std::int64_t t) const {
+    const Prefetch quarter{from.next.base, from.next.distance, from.next.bytes / 4};
+    from.next.distance += quarter.bytes * width(t) / 32;
+    from.next.bytes -= quarter.bytes;
+    return kernels_.load[from.type](from.logits, width(t), pass_.plan.transform, values(r, t),
+                                    quarter);
   }
 
   RowSummary summarize_tile(const RowBlock& block, std::int64_t r, std::int64_t t) {
-    Prefetch next;
-    const Real max = load(block, r, t, next);
-    if (keeps_rows_) maxima_.data()[r * tiles_ + t] = max;
-    Real* z = values(r, t);
-    RowSummary part;
-    part.max = max;
+    Source from = source(block, r, t);
+    Real* const z = values(r, t);
+    Real* const maxima = maxima_.data() + r * tiles_;
+    const Real earlier = t > 0 ? maxima[t - 1] : -INFINITY;
     const std::int64_t target = pass_.local(block.target[r]) - t * tile;
-    if (target >= 0 && target < width(t)) part.target_logit = z[target];
-    if (pass_.needs.argmax) {
-      const std::int64_t found = std::max<std::int64_t>(kernels_.find(z, width(t), max), 0);
-      part.argmax = static_cast<double>(pass_.plan.first_class + t * tile + found);
+    const bool has_target = target >= 0 && target < width(t);
+    SumRun<Real> run{from.logits,
+                     width(t),
+                     math::shift_for(earlier),
+                     {pass_.spread_unit != 0, mass(r, t), pass_.needs.entropy},
+                     keeps_exps_   ? Keep::exps
+                     : keeps_rows_ ? Keep::logits
+                                   : Keep::nothing,
+                     z};
+    RowSummary part;
+    RunSums<Real> sums{};
+    Real max = earlier;
+    if (one_look_ && t > 0 && !has_target) {
+      // Most tiles of a long row hold no new maximum, so it pays to assume that this one does not.
+      sums = kernels_.sum[from.type](run, from.next);
+      if (sums.max > earlier) {
+        run.shift = max = sums.max;
+        sums = kernels_.sum[from.type](run, {from.logits});
+      }
+    } else {
+      max = std::max(load(from, r, t), earlier);
+      if (has_target) part.target_logit = z[target];
+      if (pass_.needs.argmax && (t == 0 || max > earlier)) {
+        const std::int64_t found = std::max<std::int64_t>(kernels_.find(z, width(t), max), 0);
+        part.argmax = static_cast<double>(pass_.plan.first_class + t * tile + found);
+      }
+      run.logits = z;
+      run.shift = math::shift_for(max);
+      if (!keeps_exps_) run.keep = Keep::nothing;
+      sums = kernels_.sum[real_type](run, from.next);
     }
-    const RunSums<Real> sums =
-        kernels_.sum(z, width(t), math::shift_for(max),
-                     {pass_.spread_unit != 0, mass(r, t), pass_.needs.entropy}, keeps_exps_, next);
+    part.max = maxima[t] = max;
     part.sum_exp = sums.exp;
     part.spread_sum = pass_.spread_unit * sums.spread;
     part.spread_mass = pass_.spread_unit * sums.mass;
@@ -164,7 +200,12 @@ class LongRows {
     Prefetch next;
     Real max = 0;
     if (pass_.reads(target)) {
-      max = keeps_rows_ ? maxima_.data()[r * tiles_ + t] : load(block, r, t, next);
+      if (!keeps_rows_) {
+        Source from = source(block, r, t);
+        max = load(from, r, t);
+        next = from.next;
+      }
+      if (pass_.plan.given.empty()) max = maxima_.data()[r * tiles_ + t];
     }
     const auto destination = [&](const Rows<void>& to, const Buffer<Real>& stage, bool stream) {
       if (stage.data() != nullptr) {
@@ -205,6 +246,7 @@ class LongRows {
   // which are then taken only once.
   bool keeps_rows_;
   bool keeps_exps_;
+  bool one_look_;  // whether the sums can be taken straight from the logits
   bool stream_log_probs_;
   bool stream_grad_;
   Buffer<Real> values_, maxima_, masses_, stage_in_, stage_log_probs_, stage_grad_;

@@ -28,7 +28,7 @@ void ShortRows::summarize(RowBlock& block) {
   const math::LogitTransform& transform = pass_.plan.transform;
   for (std::int64_t c = 0; (transform.scale != 1 || transform.cap != 0) && c < classes; ++c) {
     float* z = panel_.z + c * panel_pitch;
-    pass_.kernels.load[static_cast<int>(DType::f32)](z, block.count, transform, z);
+    pass_.kernels.load[static_cast<int>(DType::f32)](z, block.count, transform, z, {z});
   }
   const double unit = pass_.spread_unit;
   vectorized(block.count, [&] {
@@ -40,9 +40,9 @@ void ShortRows::summarize(RowBlock& block) {
   // The next block's logits, where rows follow each other closely enough to fetch whole.
   const std::int64_t row_bytes = logits.axes.inner().strides[0] * size_of(logits.view.dtype);
   const bool close = logits.class_stride == 1 && row_bytes > 0 && row_bytes <= 4 * classes;
-  kernels_.sum(
-      panel_, {unit != 0, pass_.weights.data(), pass_.needs.entropy},
-      {logits.at(block.begin, 0), 2 * panel_rows * row_bytes, close ? row_bytes / classes : 0});
+  kernels_.sum(panel_, {unit != 0, pass_.weights.data(), pass_.needs.entropy},
+               {logits.at(block.begin, 0), close ? 2 * panel_rows * row_bytes : 0,
+                close ? 32 * row_bytes / classes : 0});
   if (pass_.needs.argmax) kernels_.argmax(panel_);
 
   vectorized(block.count, [&] {

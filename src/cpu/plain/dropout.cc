@@ -16,8 +16,8 @@ void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t block
 }
 
 void portable_list(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                   std::int64_t blocks, std::uint8_t* bits) {
-  for (std::int64_t i = 0; i < blocks; ++i) portable(rule, base + list[i], 1, bits + i);
+                   std::int64_t groups, std::uint8_t* bits) {
+  for (std::int64_t i = 0; i < groups; ++i) portable(rule, base + list[i], 1, bits + i);
 }
 
 void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
@@ -69,6 +69,7 @@ const DropoutKernels& kernels_for<DropoutKernels, Isa::plain>() {
   using D = double;
   static constexpr DropoutKernels table{portable,
                                         portable_list,
+                                        1,
                                         grid,
                                         {{apply<F, F>, apply<F, H>, apply<F, B>, apply<F, D>},
                                          {apply<H, F>, apply<H, H>, apply<H, B>, apply<H, D>},

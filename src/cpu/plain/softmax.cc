@@ -8,7 +8,8 @@ namespace samedice::cpu {
 namespace {
 
 template <class Real, class T>
-Real load(const void* logits, std::int64_t count, const math::LogitTransform& transform, Real* z) {
+Real load(const void* logits, std::int64_t count, const math::LogitTransform& transform, Real* z,
+          const Prefetch& /*next*/) {
   const auto cap = static_cast<Real>(transform.cap);
   const auto scale =
       static_cast<Real>(cap == 0 ? transform.scale : transform.scale / transform.cap);
@@ -21,13 +22,15 @@ Real load(const void* logits, std::int64_t count, const math::LogitTransform& tr
   return max;
 }
 
-template <class Real>
-RunSums<Real> sum(Real* z, std::int64_t count, Real shift, const SumOptions<Real>& options,
-                  bool keep_exps, const Prefetch& /*next*/) {
-  RunSums<double> sums{};
-  for (std::int64_t i = 0; i < count; ++i) {
-    const Real d = z[i] - shift;
+template <class Real, class T>
+RunSums<Real> sum(const SumRun<Real>& run, const Prefetch& /*next*/) {
+  const SumOptions<Real>& options = run.options;
+  RunSums<double> sums{-INFINITY, 0, 0, 0, 0};
+  for (std::int64_t i = 0; i < run.count; ++i) {
+    const auto z = static_cast<Real>(math::widen(static_cast<const T*>(run.logits)[i]));
+    const Real d = z - run.shift;
     const Real e = std::exp(d);
+    sums.max = std::max<double>(sums.max, z);
     sums.exp += e;
     if (options.entropy) sums.entropy += math::weighted(e, d);
     if (options.spread) {
@@ -35,10 +38,10 @@ RunSums<Real> sum(Real* z, std::int64_t count, Real shift, const SumOptions<Real
       sums.spread += math::weighted(mass, d);
       sums.mass += mass;
     }
-    if (keep_exps) z[i] = e;
+    if (run.keep != Keep::nothing) run.kept[i] = run.keep == Keep::exps ? e : z;
   }
-  return {static_cast<Real>(sums.exp), static_cast<Real>(sums.spread), static_cast<Real>(sums.mass),
-          static_cast<Real>(sums.entropy)};
+  return {static_cast<Real>(sums.max), static_cast<Real>(sums.exp), static_cast<Real>(sums.spread),
+          static_cast<Real>(sums.mass), static_cast<Real>(sums.entropy)};
 }
 
 template <class Real>
@@ -101,13 +104,9 @@ void scatter(const Real* from, std::int64_t pitch, void* to, const Matrix& matri
 }
 
 template <class Real, class... T>
-constexpr SoftmaxKernels<Real> table_of{{load<Real, T>...},
-                                        sum<Real>,
-                                        find<Real>,
-                                        {log_probs<Real, T>...},
-                                        {gradient<Real, T>...},
-                                        {gather<Real, T>...},
-                                        {scatter<Real, T>...}};
+constexpr SoftmaxKernels<Real> table_of{
+    {load<Real, T>...},     {sum<Real, T>...},    find<Real>,           {log_probs<Real, T>...},
+    {gradient<Real, T>...}, {gather<Real, T>...}, {scatter<Real, T>...}};
 
 }  // namespace
 

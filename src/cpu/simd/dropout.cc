@@ -43,7 +43,7 @@ SAMEDICE_INLINE void put_above(std::uint8_t* to, V16 a, V16 b, V16 threshold) {
 }
 
 // Compares the upper halves of the draws alone. A tie needs the lower half too, so the plain
-// kernel redoes the blocks around one. number(i) is the i-th block's number in the stream.
+// kernel redoes its block. number(i) is the i-th block's number in the stream.
 template <int rounds, class Counters, class Number>
 SAMEDICE_INLINE void decide(const math::KeepRule& rule, std::int64_t blocks, Counters counters,
                             Number number, std::uint8_t* bits) {
@@ -64,11 +64,11 @@ SAMEDICE_INLINE void decide(const math::KeepRule& rule, std::int64_t blocks, Cou
   for (std::int64_t index = 0; index < blocks; index += blocks_per_vector) {
     Blocks group[] = {counters(index)};
     philox(group);
-    if (hn::AllFalse(d16, hn::Or(hn::BitCast(d16, word_pairs(group[0], 0)) == threshold,
-                                 hn::BitCast(d16, word_pairs(group[0], 2)) == threshold))) {
-      continue;
-    }
-    for (std::int64_t i = index; i < lesser(index + blocks_per_vector, blocks); ++i) {
+    const OrderedWords words = in_order(group[0]);
+    std::uint64_t ties = mask_bits(d16, hn::BitCast(d16, words.first) == threshold) |
+                         mask_bits(d16, hn::BitCast(d16, words.second) == threshold) << 2 * lanes;
+    for (; ties != 0; ties &= ties - 1) {
+      const std::int64_t i = index + __builtin_ctzll(ties) / 8;
       kernels_for<DropoutKernels, Isa::plain>().portable(rule, number(i), 1, bits + i);
     }
   }
@@ -91,23 +91,26 @@ void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t block
 
 template <int rounds>
 void portable_list_rounds(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                          std::int64_t blocks, std::uint8_t* bits) {
+                          std::int64_t groups, std::uint8_t* bits) {
   const Blocks shared = splat_counter(rule.portable.counter(math::Use::dropout_upper, base));
-  const auto order = hn::IndicesFromVec(d32, hn::BitCast(d32, interleaved_lanes()));
-  const auto counters = [=](std::int64_t index) SAMEDICE_INLINE_LAMBDA {
+  const V64 order = interleaved_lanes();
+  const auto low_word = [list](std::uint64_t i) SAMEDICE_INLINE_LAMBDA {
+    return list[i / blocks_per_vector] + static_cast<std::uint32_t>(i % blocks_per_vector);
+  };
+  const auto counters = [=](std::uint64_t index) SAMEDICE_INLINE_LAMBDA {
     Blocks group = shared;
-    group.w[0] = hn::BitCast(d64, hn::TableLookupLanes(hn::LoadU(d32, list + index), order));
+    group.w[0] = splat_word(list[index / blocks_per_vector]) + order;
     return group;
   };
   decide<rounds>(
-      rule, blocks, counters, [=](std::int64_t i) SAMEDICE_INLINE_LAMBDA { return base + list[i]; },
-      bits);
+      rule, groups * blocks_per_vector, counters,
+      [=](std::int64_t i) SAMEDICE_INLINE_LAMBDA { return base + low_word(i); }, bits);
 }
 
 void portable_list(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                   std::int64_t blocks, std::uint8_t* bits) {
+                   std::int64_t groups, std::uint8_t* bits) {
   (rule.portable.rounds == 7 ? portable_list_rounds<7> : portable_list_rounds<10>)(rule, base, list,
-                                                                                   blocks, bits);
+                                                                                   groups, bits);
 }
 
 // Widths 4 and 8 use whole blocks in order; at 8, a thread's two steps alternate.
@@ -233,6 +236,7 @@ const DropoutKernels& kernels_for<DropoutKernels, simd::isa>() {
   using B = BFloat16;
   static constexpr DropoutKernels table{simd::portable,
                                         simd::portable_list,
+                                        simd::blocks_per_vector,
                                         simd::grid,
                                         {{apply<F, F>, apply<F, H>, apply<F, B>},
                                          {apply<H, F>, apply<H, H>, apply<H, B>},

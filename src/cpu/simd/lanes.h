@@ -46,20 +46,20 @@ static_assert(lanes == (isa == Isa::avx512 ? 16
               "the compiler's flags did not select this instruction set");
 
 SAMEDICE_INLINE VF splat(float x) { return hn::Set(df, x); }
-SAMEDICE_INLINE std::int64_t lesser(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
+SAMEDICE_INLINE constexpr std::int64_t lesser(std::int64_t a, std::int64_t b) {
+  return a < b ? a : b;
+}
 SAMEDICE_INLINE hn::Mask<DF> is_number(VF v) { return hn::Eq(v, v); }
 
 SAMEDICE_INLINE bool aligned(const void* address, std::int64_t bytes) {
   return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
 }
 
-// `distance` bytes on may be outside the tensor: a prefetch never faults. Locality 3 fills the
-// first-level cache, 2 the second.
-template <int locality = 3>
+// `distance` bytes on may be outside the tensor: a prefetch never faults.
 SAMEDICE_INLINE void prefetch(const void* address, std::int64_t distance) {
   const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(address) + distance;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, locality);
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead));
 }
 
 // ---- Raw bytes

@@ -15,22 +15,40 @@ static_assert(pair <= real_slack);
 
 SAMEDICE_INLINE float total(VF v) { return hn::GetLane(hn::SumOfLanes(df, v)); }
 
-// Fetches what goes with the pair of vectors at element i.
-SAMEDICE_INLINE void fetch(const Prefetch& next, std::int64_t i) {
-  if (next.bytes == 0) return;
-  for (std::int64_t k = 0; k < pair; k += 16) {
-    prefetch(next.base, next.distance + (i + k) * next.bytes);
+// Walks through the memory that a Prefetch names.
+class Fetcher {
+ public:
+  SAMEDICE_INLINE explicit Fetcher(const Prefetch& next)
+      : base_(next.base), at_(next.distance), bytes_(next.bytes) {}
+
+  // Fetches what goes with the next `elements`, at most one cache line.
+  template <std::int64_t elements>
+  SAMEDICE_INLINE void step() {
+    prefetch(base_, at_);
+    at_ += bytes_ * elements / 32;
   }
-}
+
+  SAMEDICE_INLINE void step_pair() {
+    step<lesser(pair, 16)>();
+    if constexpr (pair > 16) step<16>();
+  }
+
+ private:
+  const void* base_;
+  std::int64_t at_;
+  std::int64_t bytes_;
+};
 
 // Pads z to a whole vector with minus infinity, after the transform: a soft cap would bring the
 // padding back to life.
 template <class T, class Transform>
-SAMEDICE_INLINE float load_with(const T* logits, std::int64_t count, float* z,
+SAMEDICE_INLINE float load_with(const T* logits, std::int64_t count, float* z, const Prefetch& next,
                                 Transform transform) {
   VF max[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
+  Fetcher fetcher(next);
   std::int64_t i = 0;
   for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    fetcher.step<4 * lanes>();
 #pragma GCC unroll 4
     for (int k = 0; k < 4; ++k) {
       const VF v = transform(load(logits + i + k * lanes));
@@ -49,75 +67,93 @@ SAMEDICE_INLINE float load_with(const T* logits, std::int64_t count, float* z,
 
 template <class T>
 float load_logits(const void* data, std::int64_t count, const math::LogitTransform& transform,
-                  float* z) {
+                  float* z, const Prefetch& next) {
   const auto* logits = static_cast<const T*>(data);
   if (transform.cap != 0) {
     const VF cap = splat(static_cast<float>(transform.cap));
     const VF scale = splat(static_cast<float>(transform.scale / transform.cap));
-    return load_with(logits, count, z, [=](VF x) SAMEDICE_INLINE_LAMBDA {
+    return load_with(logits, count, z, next, [=](VF x) SAMEDICE_INLINE_LAMBDA {
       return hn::IfThenElse(is_number(x), cap * hn::Tanh(df, x * scale), x);
     });
   }
   if (transform.scale == 1) {
-    return load_with(logits, count, z, [](VF x) SAMEDICE_INLINE_LAMBDA { return x; });
+    return load_with(logits, count, z, next, [](VF x) SAMEDICE_INLINE_LAMBDA { return x; });
   }
   const VF scale = splat(static_cast<float>(transform.scale));
-  return load_with(logits, count, z, [=](VF x) SAMEDICE_INLINE_LAMBDA { return x * scale; });
+  return load_with(logits, count, z, next, [=](VF x) SAMEDICE_INLINE_LAMBDA { return x * scale; });
 }
 
 enum class Extra { none, even_spread, any };
 
-template <Extra extra, bool keep_exps>
-RunSums<float> sum_as(float* z, std::int64_t count, float shift, const SumOptions<float>& options,
-                      const Prefetch& upcoming) {
-  const Prefetch next = upcoming;
-  const float* const masses = options.mass;
+template <class T, Extra extra, Keep keep>
+RunSums<float> sum_as(const SumRun<float>& run, const Prefetch& next) {
+  const auto* const logits = static_cast<const T*>(run.logits);
+  const float* const masses = run.options.mass;
+  float* const kept = run.kept;
+  const std::int64_t count = run.count;
+  const VF shift = splat(run.shift);
   const VF zero = hn::Zero(df);
-  RunSums<VF> even{zero, zero, zero, zero};
-  RunSums<VF> odd = even;
-  const auto add = [&](RunSums<VF>& sums, std::int64_t i, auto inside) SAMEDICE_INLINE_LAMBDA {
-    const VF d = load(z + i) - splat(shift);
-    const VF e = exp_nonpositive(d);
-    sums.exp += e;
-    if constexpr (keep_exps) store(e, z + i);
-    if constexpr (extra == Extra::even_spread) sums.spread += inside(d);
+  RunSums<VF> sums{splat(-INFINITY), zero, zero, zero, zero};
+  // `inside` zeroes the lanes past the end.
+  const auto terms = [&](VF z, std::int64_t i, auto inside) SAMEDICE_INLINE_LAMBDA {
+    const VF d = z - shift;
+    RunSums<VF> one{z, exp_nonpositive(d), inside(d), zero, zero};
+    if constexpr (keep != Keep::nothing) store(keep == Keep::exps ? one.exp : z, kept + i);
     if constexpr (extra == Extra::any) {
-      const VF mass = inside(masses != nullptr ? load(masses + i) : splat(1));
-      sums.spread += weighted(mass, d);
-      sums.mass += mass;
-      sums.entropy = hn::MulAdd(e, finite_exponent(d), sums.entropy);
+      one.mass = inside(masses != nullptr ? load(masses + i) : splat(1));
+      one.spread = weighted(one.mass, d);
+      one.entropy = one.exp * finite_exponent(d);
     }
+    return one;
   };
+  const auto plus = [](const RunSums<VF>& a, const RunSums<VF>& b) SAMEDICE_INLINE_LAMBDA {
+    return RunSums<VF>{hn::Max(a.max, b.max), a.exp + b.exp, a.spread + b.spread, a.mass + b.mass,
+                       a.entropy + b.entropy};
+  };
+
+  Fetcher fetcher(next);
+  const auto all = [](VF v) SAMEDICE_INLINE_LAMBDA { return v; };
   std::int64_t i = 0;
   for (; i + pair <= count; i += pair) {
-    fetch(next, i);
-    add(even, i, [](VF v) SAMEDICE_INLINE_LAMBDA { return v; });
-    add(odd, i + lanes, [](VF v) SAMEDICE_INLINE_LAMBDA { return v; });
+    fetcher.step_pair();
+    const VF a = load(logits + i);
+    const VF b = load(logits + i + lanes);
+    sums = plus(sums, plus(terms(a, i, all), terms(b, i + lanes, all)));
   }
   for (; i < count; i += lanes) {
     const auto some = hn::FirstN(df, lesser(lanes, count - i));
-    add(even, i, [some](VF v) SAMEDICE_INLINE_LAMBDA { return hn::IfThenElseZero(some, v); });
+    const VF z = hn::IfThenElse(some, load(logits + i, count - i), splat(-INFINITY));
+    sums = plus(sums, terms(z, i, [some](VF v) SAMEDICE_INLINE_LAMBDA {
+                  return hn::IfThenElseZero(some, v);
+                }));
   }
 
-  RunSums<float> sums{total(even.exp + odd.exp), 0, 0, 0};
-  if (options.spread) {
-    sums.spread = total(even.spread + odd.spread);
-    sums.mass = extra == Extra::any ? total(even.mass + odd.mass) : static_cast<float>(count);
+  RunSums<float> result{hn::GetLane(hn::MaxOfLanes(df, sums.max)), total(sums.exp), 0, 0, 0};
+  if (extra != Extra::none && run.options.spread) {
+    result.spread = total(sums.spread);
+    result.mass = extra == Extra::any ? total(sums.mass) : static_cast<float>(count);
   }
-  if (options.entropy) sums.entropy = total(even.entropy + odd.entropy);
-  return sums;
+  if (extra == Extra::any && run.options.entropy) result.entropy = total(sums.entropy);
+  return result;
 }
 
-template <bool keep_exps>
-SAMEDICE_INLINE auto sum_for(const SumOptions<float>& options) {
-  if (options.entropy || options.mass != nullptr) return sum_as<Extra::any, keep_exps>;
-  return options.spread ? sum_as<Extra::even_spread, keep_exps> : sum_as<Extra::none, keep_exps>;
+template <class T, Extra extra>
+SAMEDICE_INLINE RunSums<float> sum_with(const SumRun<float>& run, const Prefetch& next) {
+  if constexpr (extra != Extra::any) {
+    if (run.keep == Keep::logits) return sum_as<T, extra, Keep::logits>(run, next);
+  }
+  if (run.keep == Keep::exps) return sum_as<T, extra, Keep::exps>(run, next);
+  return sum_as<T, extra, Keep::nothing>(run, next);
 }
 
-RunSums<float> sum(float* z, std::int64_t count, float shift, const SumOptions<float>& options,
-                   bool keep_exps, const Prefetch& next) {
-  return (keep_exps ? sum_for<true>(options) : sum_for<false>(options))(z, count, shift, options,
-                                                                        next);
+template <class T>
+RunSums<float> sum(const SumRun<float>& run, const Prefetch& next) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (run.options.entropy || run.options.mass != nullptr)
+      return sum_with<T, Extra::any>(run, next);
+  }
+  if (run.options.spread) return sum_with<T, Extra::even_spread>(run, next);
+  return sum_with<T, Extra::none>(run, next);
 }
 
 std::int64_t find(const float* z, std::int64_t count, float value) {
@@ -133,7 +169,8 @@ template <class T, class Value>
 SAMEDICE_INLINE void write_run(const RunOut& run, std::int64_t special, Value value) {
   T* const out = static_cast<T*>(run.data);
   const std::int64_t count = run.count;
-  const Prefetch next = run.next;
+  const bool fetches = run.next.bytes != 0;
+  Fetcher fetcher(run.next);
   const auto write_some = [&](std::int64_t i, std::int64_t end) SAMEDICE_INLINE_LAMBDA {
     for (; i < end; i += lanes) store(value(i, true), out + i, end - i);
   };
@@ -146,8 +183,8 @@ SAMEDICE_INLINE void write_run(const RunOut& run, std::int64_t special, Value va
     if (!aligned(out + count, 64)) prefetch(out + count, 0);
     write_some(0, i);
   }
-  for (const std::int64_t head = i; i + pair <= count; i += pair) {
-    fetch(next, i - head);
+  for (; i + pair <= count; i += pair) {
+    if (fetches) fetcher.step_pair();
     if (HWY_UNLIKELY(static_cast<std::uint64_t>(special - i) < pair)) {
       store_two(value(i, true), value(i + lanes, true), out + i, kind);
     } else {
@@ -216,13 +253,10 @@ void scatter(const float* from, std::int64_t pitch, void* data, const Matrix& ma
 
 // f64 is only ever gathered, as the probabilities that go with narrower logits.
 template <class... T>
-constexpr SoftmaxKernels<float> table_of{{load_logits<T>...},
-                                         sum,
-                                         find,
-                                         {log_probs<T>...},
-                                         {gradient<T>...},
-                                         {gather<T>..., gather<double>},
-                                         {scatter<T>...}};
+constexpr SoftmaxKernels<float> table_of{
+    {load_logits<T>...}, {sum<T>...},      find,
+    {log_probs<T>...},   {gradient<T>...}, {gather<T>..., gather<double>},
+    {scatter<T>...}};
 
 }  // namespace
 }  // namespace simd

@@ -20,6 +20,7 @@ SAMEDICE_INLINE hn::Mask<DF> is_target(const Panel& panel, std::int64_t r, std::
 template <bool extras>
 SAMEDICE_INLINE void sum_as(Panel& panel, const SumOptions<float> options, const Prefetch next) {
   const std::int64_t end = panel.classes * panel_pitch;
+  std::int64_t fetched = next.distance;
   for (std::int64_t r = 0, rows = panel.rows; r < rows; r += lanes) {
     const float* const z = panel.z + r;
     float* const exps = panel.exps + r;
@@ -31,8 +32,8 @@ SAMEDICE_INLINE void sum_as(Panel& panel, const SumOptions<float> options, const
     VF spread = sum;
     VF entropy = sum;
     for (std::int64_t at = 0, c = 0; at < end; at += panel_pitch, ++c) {
-      if (next.bytes != 0)
-        prefetch(next.base, next.distance + (r * panel.classes + c * lanes) * next.bytes);
+      prefetch(next.base, fetched);
+      fetched += next.bytes * lanes / 32;
       target_logit = hn::IfThenElse(is_target(panel, r, c), load(z + at), target_logit);
       const VF d = load(z + at) - shift;
       const VF e = exp_nonpositive(d);
