@@ -153,7 +153,9 @@ def print_peaks() -> None:
     """Print the peak memory of training, each way in a process of its own."""
     for name in ("eager", "samedice"):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            print(f"distilgpt2 peak memory, {name}: {process.submit(peak_mib, name).result():.0f} MiB")
+            print(
+                f"distilgpt2 peak memory, {name}: {process.submit(peak_mib, name).result():.0f} MiB"
+            )
 
 
 def machine() -> str:

@@ -3,7 +3,6 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
-#include <sys/mman.h>
 
 #include <string>
 
@@ -179,20 +178,6 @@ nb::tuple memory_of(const char* name, nb::handle array) {
                         nb::tuple(shape), nb::tuple(strides), writable);
 }
 
-// For a dense array that has not been written yet. Faulting it in 4 KiB at a time costs several
-// times as much as any kernel here.
-void advise_huge_pages([[maybe_unused]] nb::handle array) {
-#ifdef MADV_HUGEPAGE
-  constexpr std::int64_t huge_page = std::int64_t{2} << 20;
-  const View view = output_view("array", array);
-  const auto address = reinterpret_cast<std::intptr_t>(view.data);
-  const std::int64_t skipped = (huge_page - address % huge_page) % huge_page;
-  const std::int64_t length = (view.size() * size_of(view.dtype) - skipped) / huge_page * huge_page;
-  // It is only advice: a kernel without huge pages refuses it, and nothing else changes.
-  if (length > 0) madvise(static_cast<char*>(view.data) + skipped, length, MADV_HUGEPAGE);
-#endif
-}
-
 }  // namespace
 
 ConstView input_view(const char* name, nb::handle array) { return describe(name, array).view; }
@@ -228,7 +213,6 @@ Dims to_dims(const char* name, const std::vector<std::int64_t>& values) {
 
 void bind_array(nb::module_& module) {
   module.def("memory_of", memory_of, nb::arg("name"), nb::arg("array"));
-  module.def("advise_huge_pages", advise_huge_pages, nb::arg("array"));
 }
 
 }  // namespace samedice::python

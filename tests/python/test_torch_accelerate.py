@@ -186,6 +186,25 @@ def test_attention_is_pytorchs_with_our_mask(options, dtype):
         oracles.assert_rounded(*(tensor.detach() for tensor in pair))
 
 
+def test_attention_has_second_derivatives_and_broadcasts():
+    shapes = [(2, 3, 4), (1, 5, 4), (3, 1, 5, 2)]
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+    @st.accelerate()
+    def function(*inputs):
+        return seeded(F.scaled_dot_product_attention, *inputs, dropout_p=0.3)
+
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_attention_keeps_its_weights_once():
+    q = torch.randn(1, 1, 128, 2, requires_grad=True)
+    with st.accelerate():
+        saved = oracles.saved_tensors(lambda: F.scaled_dot_product_attention(q, q, q, None, 0.5))
+    assert len({t.data_ptr() for t in saved if t.numel() == 128 * 128}) == 1
+
+
 def test_attention_under_autocast():
     q = torch.randn(2, 2, 5, 8)
     with st.accelerate():
@@ -200,7 +219,7 @@ def test_multihead_attention(need_weights):
     layer, x = nn.MultiheadAttention(8, 2, dropout=0.5), torch.randn(5, 2, 8)
     with st.accelerate():
         out, _ = layer(x, x, x, need_weights=need_weights)
-    assert graph_nodes(out).count("DirectDropoutBackward") == 1
+    assert {"DirectDropoutBackward", "_DroppedProductBackward"} & set(graph_nodes(out))
 
 
 class Model(nn.Module):

@@ -5,6 +5,7 @@ from samedice.torch._accelerate import accelerate
 from samedice.torch._cross_entropy import CrossEntropyLoss, cross_entropy
 from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d
 from samedice.torch._dropout_modules import Dropout, Dropout1d, Dropout2d, Dropout3d
+from samedice.torch._outputs import set_cache_limit
 
 __all__ = [
     "CrossEntropyLoss",
@@ -20,4 +21,5 @@ __all__ = [
     "dropout1d",
     "dropout2d",
     "dropout3d",
+    "set_cache_limit",
 ]

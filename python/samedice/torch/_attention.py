@@ -4,12 +4,50 @@ With dropout, PyTorch's CPU attention is unfused too, but it runs in C++, out of
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from samedice.torch import _tensors
+from samedice.torch import _dropout_kernels as kernels
+from samedice.torch import _generators, _routing, _tensors
 from samedice.torch._dropout import dropout
+from samedice.torch._dropout_ops import input_gradient
+
+
+class _DroppedProduct(torch.autograd.Function):
+    """`dropout(weights) @ value`, which masks the weights again in backward instead of saving them.
+
+    Softmax keeps the weights anyway, so this halves what attention holds for backward.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, value: Tensor, p: float) -> Tensor:
+        ctx.spec = kernels.Spec(p, "portable", 0, False, None, None)
+        mask = kernels.empty_mask(weights.shape, 0)
+        ctx.save_for_backward(weights, value, mask)
+        seed, offset = _generators.draw(torch.default_generator, 1)
+        return kernels.forward_cpu(weights, seed, offset, ctx.spec, mask) @ value
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        weights, value, mask = ctx.saved_tensors
+        grad_weights = grad_value = None
+        if ctx.needs_input_grad[1]:
+            # Portable dropout is the same function in both directions.
+            grad_value = input_gradient(weights, mask, ctx.spec).mT @ grad
+        if ctx.needs_input_grad[0]:
+            grad_dropped = (grad @ value.mT).sum_to_size(weights.shape)
+            grad_weights = input_gradient(grad_dropped, mask, ctx.spec)
+        return grad_weights, grad_value, None
+
+
+def _dropped_product(weights: Tensor, value: Tensor, p: float) -> Tensor:
+    direct = _tensors.is_direct(weights, value) and weights.dim() <= _tensors.MAX_RANK
+    if direct and _routing.random_source() is None:
+        out: Tensor = _DroppedProduct.apply(weights, value, p)
+        return out
+    return dropout(weights, p) @ value
 
 
 def _additive_mask(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -55,5 +93,7 @@ def attention(
         scores = (query * scale) @ key.mT
         if bias is not None:
             scores = scores + bias if _tensors.is_transformed() else scores.add_(bias)
-        out = dropout(scores.softmax(-1), dropout_p) @ value
+        weights = scores.softmax(-1)
+        del scores
+        out = _dropped_product(weights, value, dropout_p)
     return (out if blind is None else out.masked_fill(blind, 0)).to(dtype)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from samedice import _arguments, _core
 from samedice._arguments import LossOptions
+from samedice.torch import _outputs
 from samedice.torch._cross_entropy_composed import composed_cross_entropy
-from samedice.torch._tensors import LIBRARY, capsule, fresh, is_direct, is_transformed
+from samedice.torch._tensors import LIBRARY, capsule, is_direct, is_transformed
 
 _ARRAYS = "Tensor input, Tensor target, Tensor? weight, Tensor? divisor"
 _OPTIONS = (
@@ -61,7 +62,7 @@ def _backward_cpu(
     options: LossOptions,
     overwrite: bool = False,
 ) -> Tensor:
-    out = input.detach() if overwrite else fresh(torch.empty_like(input))
+    out = input.detach() if overwrite else _outputs.empty_like(input)
     settings = _core_options(input, divisor, options)
     _core.cross_entropy_backward(
         capsule(input), capsule(target), capsule(weight), settings, capsule(grad), capsule(out)

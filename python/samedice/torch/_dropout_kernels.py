@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from samedice import _core
-from samedice.torch._tensors import capsule, fresh, layout, wide_dtype
+from samedice.torch import _outputs
+from samedice.torch._tensors import capsule, layout, wide_dtype
 
 
 class Spec(NamedTuple):
@@ -60,7 +61,7 @@ def forward_cpu(
     input: Tensor, seed: int, offset: int, spec: Spec, mask: Tensor | None, inplace: bool = False
 ) -> Tensor:
     """Return the result, and fill `mask` if there is one."""
-    out = input if inplace else fresh(torch.empty_like(input))
+    out = input if inplace else _outputs.empty_like(input)
     options = _core.DropoutOptions(*spec, seed, offset, int(input.storage_offset()))
     _core.dropout(capsule(input), capsule(out), capsule(mask), options)
     return out
@@ -68,7 +69,7 @@ def forward_cpu(
 
 def backward_cpu(grad: Tensor, saved: Tensor | Sequence[int], spec: Spec) -> Tensor:
     """Return the input's gradient, from the mask or from its recipe."""
-    out = fresh(torch.empty_like(grad))
+    out = _outputs.empty_like(grad)
     if isinstance(saved, Tensor):
         options = _core.DropoutOptions(*spec)
         _core.dropout_backward(capsule(grad), capsule(saved), capsule(out), options)

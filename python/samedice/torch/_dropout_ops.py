@@ -56,15 +56,16 @@ class DirectDropout(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.recipe or ctx.saved_tensors[0]
-        if is_direct(grad) and not torch.is_grad_enabled():
-            result = kernels.backward_cpu(grad, saved, ctx.spec)
-        else:
-            saved = _generators.to_tensor(*saved) if ctx.recipe else saved
-            result = _input_gradient(grad, saved, ctx.spec)
-        return result, None, None, None, None, None
+        return input_gradient(grad, saved, ctx.spec), None, None, None, None, None
 
 
-def _input_gradient(grad: Tensor, saved: Tensor, spec: Spec) -> Tensor:
+def input_gradient(grad: Tensor, saved: Tensor | Sequence[int], spec: Spec) -> Tensor:
+    """Run the backward pass from a mask or its recipe. The result can be differentiated again."""
+    is_packed_recipe = isinstance(saved, Tensor) and saved.dtype == torch.int64
+    if is_direct(grad) and not (torch.is_grad_enabled() or is_packed_recipe):
+        return kernels.backward_cpu(grad, saved, spec)
+    if not isinstance(saved, Tensor):
+        saved = _generators.to_tensor(*saved)
     if is_transformed():  # the operator would drop a tangent of grad
         ones = torch.ones(grad.shape, dtype=grad.dtype, device="cpu")
         keep = _dropout_backward(ones, saved, *spec) != 0
@@ -144,7 +145,7 @@ def _save_dropout_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) ->
 
 def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     # Masking is its own adjoint, so this serves derivatives of every order.
-    return _input_gradient(grad, ctx.saved_tensors[0], ctx.spec), *[None] * (ctx.arity - 1)
+    return input_gradient(grad, ctx.saved_tensors[0], ctx.spec), *[None] * (ctx.arity - 1)
 
 
 torch.library.register_autograd(
@@ -175,7 +176,9 @@ def _dropout_decisions_fake(state: Tensor, shape: Sequence[int], *others: Any) -
     return torch.empty(decisions, dtype=torch.bool, device="cpu")
 
 
-def _dropout_decisions_vmap(info: Any, dims: Any, states: Tensor, *others: Any) -> tuple[Tensor, int]:
+def _dropout_decisions_vmap(
+    info: Any, dims: Any, states: Tensor, *others: Any
+) -> tuple[Tensor, int]:
     return torch.stack([_dropout_decisions(state, *others) for state in states.unbind(dims[0])]), 0
 
 
