@@ -53,7 +53,7 @@ def train(arguments: argparse.Namespace, tokens: list[int], accelerated: bool) -
         losses.append(loss.item())
         progress.set_postfix(loss=f"{losses[-1]:.3f}")
 
-    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts in KiB
     if accelerated and arguments.output:
         model.save_pretrained(arguments.output)
     # The first step also allocates the optimizer's state.
@@ -81,8 +81,8 @@ def main() -> None:
     most = min(len(tokens), tokenizer.model_max_length)
     if not 2 <= arguments.tokens <= most:
         parser.error(
-            f"--tokens is {arguments.tokens}; the text has {len(tokens)} tokens and the model takes "
-            f"{tokenizer.model_max_length}, so it must be at least 2 and at most {most}"
+            f"--tokens is {arguments.tokens}; the text has {len(tokens)} tokens and the model "
+            f"takes {tokenizer.model_max_length}, so it must be from 2 to {most}"
         )
     if arguments.output:
         tokenizer.save_pretrained(arguments.output)

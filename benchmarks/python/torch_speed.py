@@ -23,6 +23,7 @@ import samedice as sd
 import samedice.torch as st
 
 THREADS = 2
+CHART = Path("docs/speed.svg")
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 Step = Callable[[], object]
 
@@ -201,7 +202,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     parser.add_argument("--rounds", type=int, default=7, help="samples of each time (default: 7)")
-    parser.add_argument("--chart", type=Path, help="write the chart here (.svg or .png)")
+    parser.add_argument("--chart", type=Path, help=f"where to draw (default: {CHART}, if all run)")
     arguments = parser.parse_args()
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
@@ -216,8 +217,8 @@ def main() -> None:
     for name, target, set_up in cases:
         rows.append(Row(name, target, measure(set_up(), arguments.rounds)))
         print_row(rows[-1])
-    if arguments.chart:
-        draw_chart(rows, arguments.chart)
+    if rows and (arguments.chart or not arguments.only):
+        draw_chart(rows, arguments.chart or CHART)
     if arguments.only in "distilgpt2 peak memory":
         print()
         print_peaks()

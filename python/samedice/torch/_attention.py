@@ -45,8 +45,7 @@ class _DroppedProduct(torch.autograd.Function):
 def _dropped_product(weights: Tensor, value: Tensor, p: float) -> Tensor:
     direct = _tensors.is_direct(weights, value) and weights.dim() <= _tensors.MAX_RANK
     if direct and _routing.random_source() is None:
-        out: Tensor = _DroppedProduct.apply(weights, value, p)
-        return out
+        return _DroppedProduct.apply(weights, value, p)
     return dropout(weights, p) @ value
 
 

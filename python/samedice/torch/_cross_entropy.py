@@ -64,10 +64,7 @@ def cross_entropy(
     if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
         usual = (input, target, weight, None, ignore_index, None, reduction, label_smoothing)
         more = {"z_loss": z_loss, "softcap": softcap, "logit_scale": logit_scale}
-        traced: Tensor = handle_torch_function(
-            cross_entropy, (input,), *usual, **more, divisor=divisor
-        )
-        return traced
+        return handle_torch_function(cross_entropy, (input,), *usual, **more, divisor=divisor)
     options = _arguments.loss_options(
         ignore_index, reduction, label_smoothing, z_loss, logit_scale, softcap
     )
@@ -80,7 +77,6 @@ def cross_entropy(
 
     differentiable = torch.is_grad_enabled()
     if not (differentiable and _any_requires_grad(target, weight, divide_by)):
-        loss: Tensor
         if (
             _tensors.is_direct(input, target, weight, divide_by)
             and input.dim() <= _tensors.MAX_RANK
@@ -88,11 +84,9 @@ def cross_entropy(
             if not (differentiable and input.requires_grad):
                 return ops.forward_cpu(*arguments)
             overwrite = inplace_backward and _may_overwrite(input)
-            loss = ops.DirectCrossEntropy.apply(*arguments, overwrite)
-            return loss
+            return ops.DirectCrossEntropy.apply(*arguments, overwrite)
         if input.is_cpu and input.dim() <= _tensors.MAX_RANK and not _tensors.is_transformed():
-            loss = ops.cross_entropy(*arguments[:-1], *options)
-            return loss
+            return ops.cross_entropy(*arguments[:-1], *options)
     return composed_cross_entropy(*arguments)
 
 

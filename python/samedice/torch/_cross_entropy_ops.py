@@ -84,8 +84,7 @@ def _input_gradient(
         with torch.enable_grad():
             loss = composed_cross_entropy(input, target, weight, divisor, grad.dtype, options)
         return torch.autograd.grad(loss, input, grad, create_graph=create_graph)[0]
-    result: Tensor = _cross_entropy_backward(grad, input, target, weight, divisor, *options)
-    return result
+    return _cross_entropy_backward(grad, input, target, weight, divisor, *options)
 
 
 class DirectCrossEntropy(torch.autograd.Function):

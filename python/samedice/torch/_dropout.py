@@ -55,10 +55,9 @@ def dropout(
     if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
         options = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
         more = {"generator": generator, "shared_axes": shared_axes, "save_mask": save_mask}
-        traced: Tensor = handle_torch_function(
+        return handle_torch_function(
             dropout, (input,), input, p, training, inplace, **options, **more
         )
-        return traced
     p = _arguments.probability("p", p)
     if (not training or p == 0) and isinstance(input, Tensor):
         return input
@@ -118,7 +117,6 @@ def _may_overwrite(input: Tensor) -> bool:
 def _run(
     input: Tensor, position: tuple[int, int] | None, spec: Spec, save_mask: bool, inplace: bool
 ) -> Tensor:
-    out: Tensor
     if _tensors.is_direct(input):
         seed, offset = position or _generators.draw(
             torch.default_generator, _generators.offset_step(spec.profile)

@@ -70,14 +70,12 @@ def input_gradient(grad: Tensor, saved: Tensor | Sequence[int], spec: Spec) -> T
         ones = torch.ones(grad.shape, dtype=grad.dtype, device="cpu")
         keep = _dropout_backward(ones, saved, *spec) != 0
         return kernels.apply_decisions(grad, keep, spec, forward=False)
-    out: Tensor = _dropout_backward(grad, saved, *spec)
-    return out
+    return _dropout_backward(grad, saved, *spec)
 
 
 def dropout(input: Tensor, state: Tensor, spec: Spec, save_mask: bool) -> Tensor:
     """Run dropout as a library operator."""
-    out: Tensor = _dropout(input, state, save_mask, *spec)[0]
-    return out
+    return _dropout(input, state, save_mask, *spec)[0]
 
 
 def composed_dropout(input: Tensor, state: Tensor, spec: Spec) -> Tensor:

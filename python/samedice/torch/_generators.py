@@ -25,13 +25,10 @@ def default_generator(device: torch.device) -> torch.Generator:
     if _has_generator(device):
         module = getattr(torch, device.type, None)
         generators = getattr(module, "default_generators", None)
-        found: torch.Generator
         if generators:
-            found = generators[device.index or 0]
-            return found
+            return generators[device.index or 0]
         if module is not None and hasattr(module, "_get_default_mps_generator"):
-            found = module._get_default_mps_generator()
-            return found
+            return module._get_default_mps_generator()
     return torch.default_generator
 
 
@@ -95,14 +92,12 @@ def draw_state(device: torch.device, step: int) -> Tensor:
     """Do what `draw` does with the default generator, in a way that tracers and vmap can follow."""
     if not _has_generator(device):
         device = torch.device("cpu")
-    state: Tensor
     if _tensors.is_transformed():
         # This draws nothing, but vmap refuses or batches it as its `randomness` argument says.
-        state = _draw_state(torch.randint(1, (0,), device=device), step)
-    elif torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled() and _short_of_memory():
+        return _draw_state(torch.randint(1, (0,), device=device), step)
+    anchor = torch.empty(0, device=device)
+    if torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled() and _short_of_memory():
         # The compiler may then repeat the draw in the backward pass. It restores the generator for
         # that only if the draw is marked as checkpointed.
-        state = checkpoint(_draw_state, torch.empty(0, device=device), step, use_reentrant=False)
-    else:
-        state = _draw_state(torch.empty(0, device=device), step)
-    return state
+        return checkpoint(_draw_state, anchor, step, use_reentrant=False)
+    return _draw_state(anchor, step)

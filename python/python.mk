@@ -1,0 +1,52 @@
+# The Python package's targets. Included by the Makefile, so paths start at the repository's root.
+PYTHON ?= python3
+VENV ?= build/venv
+PYTEST_FLAGS ?=
+PYTHON_BENCHMARKS += benchmarks/python/torch_speed.py
+
+PIP := $(VENV)/bin/python -m pip --disable-pip-version-check
+PYTHON_TOOLS := $(VENV)/.samedice-tools
+PYTHON_PACKAGE := $(VENV)/.samedice-package
+PYTHON_PACKAGE_SOURCES := pyproject.toml CMakeLists.txt \
+  $(shell find cmake include src python -type f -not -name '*.pyc' -not -name '*.so')
+
+.PHONY: test-python test-python-git lint-python bench-python demo-python
+
+$(PYTHON_TOOLS): python/requirements-dev.txt
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) install --quiet --requirement $<
+	touch $@
+
+# As a release is made: an sdist, then a wheel from it.
+$(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
+	rm -rf build/dist && mkdir -p build
+	$(VENV)/bin/python -m build --outdir build/dist >build/dist.log 2>&1 || { cat build/dist.log; false; }
+	$(PIP) install --quiet --no-deps --force-reinstall build/dist/*.whl
+	touch $@
+
+test-python: $(PYTHON_PACKAGE) test-python-git
+	$(VENV)/bin/python -m pytest --quiet $(PYTEST_FLAGS)
+
+# Installs the last commit. Unoptimised and without SIMD, it builds in a third of the time, and it
+# must then warn of the missing kernels.
+test-python-git: $(PYTHON_TOOLS)
+ifneq ($(wildcard .git),)
+	rm -rf build/from-git
+	$(PIP) install --quiet --no-deps --no-build-isolation --no-cache-dir --target build/from-git \
+	  --config-settings cmake.build-type=None --config-settings cmake.define.SAMEDICE_SIMD=OFF \
+	  "git+file://$(CURDIR)@$$(git rev-parse HEAD)"
+	PYTHONPATH=build/from-git $(VENV)/bin/python -c \
+	  'import samedice as sd; assert sd.philox(1)[0] == 0x6627E8D5' 2>build/from-git.log
+	grep --quiet libhwy-dev build/from-git.log
+endif
+
+lint-python: $(PYTHON_TOOLS)
+	$(VENV)/bin/ruff format --check --quiet --exclude '*.md'
+	$(VENV)/bin/ruff check --quiet
+	$(VENV)/bin/mypy
+
+bench-python: $(PYTHON_PACKAGE)
+	set -e; for benchmark in $(PYTHON_BENCHMARKS); do $(VENV)/bin/python $$benchmark; done
+
+demo-python: $(PYTHON_PACKAGE)
+	$(VENV)/bin/python examples/finetune_distilgpt2.py LICENSE
