@@ -163,8 +163,7 @@ def _needs_logits(operands: Operands) -> bool:
     """Tell whether a derivative is wanted that only the unfused operations have."""
     constants = operands.target, operands.weight
     return _tensors.is_transformed() or (
-        torch.is_grad_enabled()
-        and any(each is not None and each.requires_grad for each in constants)
+        torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in constants)
     )
 
 
@@ -232,9 +231,7 @@ def _checked_for_split(check: Callable[[], Call], group: Any) -> Call:
 def _run_split(check: Callable[[], Call], group: Any) -> list[Tensor]:
     call = _checked_for_split(check, group)
     results, summaries, weight = _split.row_results(call.operands, call.settings, group)
-    return _finish(
-        call._replace(operands=call.operands._replace(weight=weight)), results, summaries
-    )
+    return _finish(call._replace(operands=call.operands._replace(weight=weight)), results, summaries)
 
 
 @torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]
