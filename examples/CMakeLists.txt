@@ -1,12 +1,10 @@
+add_executable(first_program first_program.cc)
+target_link_libraries(first_program PRIVATE samedice::samedice)
+
+add_subdirectory(language_model)
 
 if(SAMEDICE_COMPAT)
   add_subdirectory(acl)
-endif()
-
-if(SAMEDICE_COMPAT)
-  add_subdirectory(cudnn)
-endif()
-
-if(SAMEDICE_COMPAT)
   add_subdirectory(ascendc)
+  add_subdirectory(cudnn)
 endif()

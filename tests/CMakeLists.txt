@@ -35,14 +35,16 @@ foreach(objects IN LISTS simd_objects)
   set_tests_properties(simd_symbols_${objects} PROPERTIES LABELS core)
 endforeach()
 
+# A user's plain command line has no sanitizer or emulator.
+if(NOT SAMEDICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME package
+           COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DCXX=${CMAKE_CXX_COMPILER}
+                   -DLIBDIR=${CMAKE_INSTALL_LIBDIR} -DEXAMPLES=${PROJECT_SOURCE_DIR}/examples
+                   -DLAYERS=${SAMEDICE_COMPAT} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+endif()
+
 if(SAMEDICE_COMPAT)
   add_subdirectory(acl)
-endif()
-
-if(SAMEDICE_COMPAT)
-  add_subdirectory(cudnn)
-endif()
-
-if(SAMEDICE_COMPAT)
   add_subdirectory(ascendc)
+  add_subdirectory(cudnn)
 endif()

@@ -1,0 +1,86 @@
+# Each target installs the Debian packages that it needs, and builds under build/.
+TEXT ?= README.md
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+
+BUILD_PACKAGES := g++ cmake ninja-build libhwy-dev
+TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev libgmock-dev libopenblas-dev pkg-config
+BENCH_PACKAGES := $(TEST_PACKAGES) libbenchmark-dev librandom123-dev
+
+# $(call configure,<folder>,<options>), $(call build,<folder>,<targets>), $(call check,<folder>,<options>)
+configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2)
+build = cmake --build build/$(1) -j $(JOBS) $(if $(2),--target $(2))
+check = ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error $(2)
+TESTING := -DSAMEDICE_TESTS=ON -DSAMEDICE_EXAMPLES=ON -DSAMEDICE_WERROR=ON
+# Quick to compile; the SIMD kernels keep their own, higher level.
+LIGHT := -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O1
+
+.PHONY: demo install test test-cpp test-sanitizers test-threads test-arm bench bench-cpp lint \
+        lint-cpp format clean everything-configured
+.NOTPARALLEL:
+
+demo:
+	@tools/install-packages.sh $(BUILD_PACKAGES)
+	@$(call configure,release,-DSAMEDICE_EXAMPLES=ON)
+	@$(call build,release,language_model)
+	@build/release/examples/language_model/language_model "$(TEXT)"
+
+install:
+	@tools/install-packages.sh $(BUILD_PACKAGES)
+	$(call configure,install)
+	$(call build,install)
+	cmake --install build/install --prefix "$(PREFIX)"
+
+test: test-cpp test-python
+
+everything-configured:
+	@tools/install-packages.sh $(BENCH_PACKAGES)
+	$(call configure,test,$(TESTING) -DSAMEDICE_BENCHMARKS=ON)
+
+test-cpp: everything-configured
+	$(call build,test)
+	$(call check,test)
+
+test-sanitizers:
+	@tools/install-packages.sh $(TEST_PACKAGES)
+	$(call configure,sanitizers,$(TESTING) $(LIGHT) -DSAMEDICE_SANITIZE=address$(COMMA)undefined)
+	$(call build,sanitizers)
+	$(call check,sanitizers)
+COMMA := ,
+
+# libgomp is not instrumented, so this covers the ACL layer's own threads with OpenMP's turned off.
+test-threads:
+	@tools/install-packages.sh $(TEST_PACKAGES)
+	$(call configure,threads,$(TESTING) $(LIGHT) -DSAMEDICE_SANITIZE=thread -DSAMEDICE_SIMD=OFF)
+	$(call build,threads,acl_tests)
+	OMP_NUM_THREADS=1 $(call check,threads,-L acl)
+
+test-arm:
+	@tools/install-packages.sh $(BUILD_PACKAGES) g++-aarch64-linux-gnu qemu-user googletest
+	$(call configure,arm,$(TESTING) $(LIGHT) -DSAMEDICE_COMPAT=OFF --toolchain cmake/aarch64-qemu.cmake)
+	$(call build,arm)
+	$(call check,arm)
+
+bench: bench-cpp bench-python
+
+# BENCH_FLAGS=--benchmark_filter=dropout\|copy runs some of the cases.
+bench-cpp: everything-configured
+	$(call build,test,samedice_bench)
+	build/test/benchmarks/samedice_bench $(BENCH_FLAGS)
+
+SOURCES = $(shell find include src compat python tests benchmarks examples -name '*.h' -o -name '*.cc' -o -name '*.c')
+
+lint: lint-cpp lint-python
+
+lint-cpp: everything-configured
+	@tools/install-packages.sh clang-format clang-tidy libomp-dev python3
+	@clang-format --dry-run --Werror $(SOURCES)
+	tools/clang-tidy.sh build/test
+
+format:
+	@clang-format -i $(SOURCES)
+
+clean:
+	rm -rf build
+
+-include python/python.mk

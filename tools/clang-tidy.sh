@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs clang-tidy once on each of the project's sources in a build folder's compile commands.
+set -euo pipefail
+build=$1
+
+# A file that is compiled for several instruction sets or programs is checked for the first.
+python3 - "$build" <<'PYTHON' | xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build/tidy" 2> >(grep -v ' generated\.$' >&2)
+import json, os, sys
+
+build = sys.argv[1]
+ours = lambda file: file.startswith(os.getcwd() + "/") and not file.startswith(os.getcwd() + "/build/")
+with open(f"{build}/compile_commands.json") as commands:
+    first = {entry["file"]: entry for entry in reversed(json.load(commands)) if ours(entry["file"])}
+if not first:
+    sys.exit(f"{build} compiles none of the project's files")
+os.makedirs(f"{build}/tidy", exist_ok=True)
+with open(f"{build}/tidy/compile_commands.json", "w") as commands:
+    json.dump(list(first.values()), commands)
+print(*first, sep="\0", end="")
+PYTHON
