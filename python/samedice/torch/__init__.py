@@ -5,7 +5,10 @@ from samedice.torch._accelerate import accelerate
 from samedice.torch._cross_entropy import CrossEntropyLoss, cross_entropy
 from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d
 from samedice.torch._dropout_modules import Dropout, Dropout1d, Dropout2d, Dropout3d
+from samedice.torch._linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
 from samedice.torch._outputs import set_cache_limit
+from samedice.torch._token_stats import TokenStats, linear_token_stats, token_stats
+from samedice.torch._transformers import fuse_causal_lm
 
 __all__ = [
     "CrossEntropyLoss",
@@ -13,13 +16,19 @@ __all__ = [
     "Dropout1d",
     "Dropout2d",
     "Dropout3d",
+    "LinearCrossEntropyLoss",
     "Profile",
     "Shard",
+    "TokenStats",
     "accelerate",
     "cross_entropy",
     "dropout",
     "dropout1d",
     "dropout2d",
     "dropout3d",
+    "fuse_causal_lm",
+    "linear_cross_entropy",
+    "linear_token_stats",
     "set_cache_limit",
+    "token_stats",
 ]

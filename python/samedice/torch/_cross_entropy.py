@@ -1,5 +1,7 @@
 """Cross-entropy for PyTorch: checks the arguments and picks a way to run."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import _reduction
@@ -28,6 +30,8 @@ def cross_entropy(
     softcap: float | None = None,
     logit_scale: float = 1.0,
     divisor: float | Tensor | None = None,
+    group: Any = None,
+    num_classes: int | None = None,
     inplace_backward: bool = False,
 ) -> Tensor:
     """Compute the softmax cross-entropy.
@@ -50,6 +54,9 @@ def cross_entropy(
         logit_scale: Multiplies the logits, before the soft cap.
         divisor: A number above 0, or a tensor that holds one. It divides every term, under any
             reduction, in place of the mean's own divisor.
+        group: A process group whose ranks each hold one contiguous slice of the classes, in rank
+            order, and the same target. A DTensor brings its own.
+        num_classes: The size of a padded vocabulary; the logits past it are not read.
         inplace_backward: Lets backward write the gradient over the input, unless that is a leaf.
             Autograd then raises if another operation needs the input.
 
@@ -61,6 +68,11 @@ def cross_entropy(
     """
     if size_average is not None or reduce is not None:
         reduction = _reduction.legacy_get_string(size_average, reduce)
+    if group is not None or num_classes is not None or _tensors.is_dtensor(input):
+        from samedice.torch._split_cross_entropy import split_cross_entropy  # noqa: PLC0415 (a cycle)
+
+        plain = (ignore_index, reduction, label_smoothing, z_loss, logit_scale, softcap)
+        return split_cross_entropy(input, target, weight, divisor, plain, group, num_classes)
     if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
         usual = (input, target, weight, None, ignore_index, None, reduction, label_smoothing)
         more = {"z_loss": z_loss, "softcap": softcap, "logit_scale": logit_scale}
@@ -188,6 +200,8 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
         softcap: float | None = None,
         logit_scale: float = 1.0,
         divisor: float | Tensor | None = None,
+        group: Any = None,
+        num_classes: int | None = None,
         inplace_backward: bool = False,
     ) -> None:
         super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
@@ -198,6 +212,8 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
         self.softcap = softcap
         self.logit_scale = logit_scale
         self.divisor = divisor
+        self.group = group
+        self.num_classes = num_classes
         self.inplace_backward = inplace_backward
 
     def forward(
@@ -215,5 +231,7 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
             softcap=self.softcap,
             logit_scale=self.logit_scale,
             divisor=self.divisor if divisor is None else divisor,
+            group=self.group,
+            num_classes=self.num_classes,
             inplace_backward=self.inplace_backward,
         )

@@ -99,7 +99,9 @@ class Layout:
         def joined(tensor: Tensor) -> Tensor:
             shape = input.shape[:-1] + tensor.shape[-1:]
             stride = tensor.new_empty(shape, device="meta").stride()
-            shards = DTensor.from_local(tensor.contiguous(), self.mesh, rows, shape=shape, stride=stride)
+            shards = DTensor.from_local(
+                tensor.contiguous(), self.mesh, rows, shape=shape, stride=stride
+            )
             return shards.full_tensor()
 
         return joined(results.movedim(0, -1)).movedim(-1, 0), joined(summaries)

@@ -145,7 +145,9 @@ class Walk:
             summaries.index_copy_(0, chunk.rows, merged)
             if upstream is not None:
                 stored = (self._tile(chunk, *tile) for tile in tiles)
-                self._differentiate(chunk, stored, merged, upstream[:, None].expand(-1, len(merged)))
+                self._differentiate(
+                    chunk, stored, merged, upstream[:, None].expand(-1, len(merged))
+                )
         return summaries.view(*self._row_shape, _rows.FIELDS)
 
     def differentiate(self, summaries: Tensor, upstream: Tensor) -> None:
@@ -204,7 +206,9 @@ class Walk:
                 inside = place.clamp(0, grad.shape[1] - 1)
                 grad.scatter_(1, inside, grad.gather(1, inside).masked_fill_(inside == place, 0))
             if needs_input:
-                products.accumulate(grad_hidden, grad, self._weight_tile(columns), columns.start == 0)
+                products.accumulate(
+                    grad_hidden, grad, self._weight_tile(columns), columns.start == 0
+                )
             if needs_weight:
                 products.accumulate(grad_weight[columns], grad.t(), chunk.hidden, chunk.is_first)
             if needs_bias:

@@ -120,7 +120,9 @@ def _many_logits(input: Tensor, weight: Tensor, bias: Tensor | None, shift: int)
         raise ValueError(
             f"linear_bias has shape {list(bias.shape)}; it must have shape {list(weight.shape[:-1])}"
         )
-    logits = functional.linear(input, weight.flatten(0, -2), None if bias is None else bias.flatten())
+    logits = functional.linear(
+        input, weight.flatten(0, -2), None if bias is None else bias.flatten()
+    )
     return logits.view(input.shape[0], *weight.shape[:-1])
 
 

@@ -79,7 +79,9 @@ def check_targets(target: Tensor, settings: Settings) -> None:
     if target.is_floating_point():
         return
     bad = bad_rows(target, settings)
-    allowed = f"it must be in [0, {settings.total}), or equal ignore_index ({settings.ignore_index})"
+    allowed = (
+        f"it must be in [0, {settings.total}), or equal ignore_index ({settings.ignore_index})"
+    )
     if not target.is_cpu:
         torch._assert_async(~bad.any(), f"a target is out of range; {allowed}")
     elif bad.any():

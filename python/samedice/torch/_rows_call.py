@@ -12,6 +12,7 @@ from samedice.torch import _rows, _rows_ops, _split, _tensors
 from samedice.torch._cross_entropy import INDEX_DTYPES, divisor_tensor
 from samedice.torch._linear_chunks import affords_whole_rows
 from samedice.torch._rows import Operands, Settings
+from samedice.torch._tensors import is_dtensor
 
 
 class Call(NamedTuple):
@@ -21,11 +22,6 @@ class Call(NamedTuple):
     settings: Settings
     divisor: Tensor | None
     padded_positions: int  # ignored ones that a shift left at the end of each sequence
-
-
-def is_dtensor(tensor: Any) -> bool:
-    """Recognise a DTensor without importing it."""
-    return type(tensor) not in _tensors.PLAIN_TYPES and hasattr(tensor, "placements")
 
 
 def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...], reason: str) -> None:
@@ -163,7 +159,8 @@ def _needs_logits(operands: Operands) -> bool:
     """Tell whether a derivative is wanted that only the unfused operations have."""
     constants = operands.target, operands.weight
     return _tensors.is_transformed() or (
-        torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in constants)
+        torch.is_grad_enabled()
+        and any(each is not None and each.requires_grad for each in constants)
     )
 
 
@@ -231,7 +228,9 @@ def _checked_for_split(check: Callable[[], Call], group: Any) -> Call:
 def _run_split(check: Callable[[], Call], group: Any) -> list[Tensor]:
     call = _checked_for_split(check, group)
     results, summaries, weight = _split.row_results(call.operands, call.settings, group)
-    return _finish(call._replace(operands=call.operands._replace(weight=weight)), results, summaries)
+    return _finish(
+        call._replace(operands=call.operands._replace(weight=weight)), results, summaries
+    )
 
 
 @torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]

@@ -21,7 +21,9 @@ from samedice.torch._linear_chunks import Walk, empty_gradients
 from samedice.torch._rows import Operands, Settings
 from samedice.torch._tensors import LIBRARY, fresh, is_direct, is_transformed, wide_dtype
 
-_OPERANDS = "Tensor input, Tensor? linear_weight, Tensor? linear_bias, Tensor target, Tensor? weight"
+_OPERANDS = (
+    "Tensor input, Tensor? linear_weight, Tensor? linear_bias, Tensor target, Tensor? weight"
+)
 _SETTINGS = (
     "int ignore_index, str reduction, float label_smoothing, float z_loss, float logit_scale, "
     "float? softcap, bool stats, SymInt first, SymInt total, ScalarType product_dtype, "
@@ -41,7 +43,9 @@ def _unpacked(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         operands = Operands(*arguments[:_ARRAYS])
         with _without_autocast(operands.input.device):
-            return function(operands, *arguments[_ARRAYS:-_SCALARS], Settings(*arguments[-_SCALARS:]))
+            return function(
+                operands, *arguments[_ARRAYS:-_SCALARS], Settings(*arguments[-_SCALARS:])
+            )
 
     return call
 

@@ -118,7 +118,9 @@ def _placed(
     """Fit the arguments to this rank's place in the vocabulary."""
     total = all_columns if settings.total == UNKNOWN_TOTAL else settings.total
     if total > all_columns:
-        raise ValueError(f"num_classes is {total}; it must be at most {all_columns}, all the slices")
+        raise ValueError(
+            f"num_classes is {total}; it must be at most {all_columns}, all the slices"
+        )
     weight, columns = operands.weight, operands.columns
     if weight is not None:
         if len(weight) not in (total, all_columns, columns):
@@ -187,7 +189,9 @@ def _exchange(
 
 class _FromSummaries(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, group: Any, settings: Settings, summaries: Tensor, *tensors: Any) -> Tensor:
+    def forward(
+        ctx: Any, group: Any, settings: Settings, summaries: Tensor, *tensors: Any
+    ) -> Tensor:
         ctx.group, ctx.settings = group, settings
         ctx.save_for_backward(summaries, *tensors)
         operands = Operands(*tensors)

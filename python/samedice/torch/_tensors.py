@@ -60,6 +60,12 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_dtensor(tensor: Any) -> bool:
+    """Recognise a DTensor without importing it."""
+    kind = type(tensor)
+    return kind not in PLAIN_TYPES and isinstance(tensor, Tensor) and hasattr(kind, "placements")
+
+
 def in_backward() -> bool:
     """Tell whether this thread is in a backward pass, where checkpointing recomputes."""
     return torch._C._current_graph_task_id() != -1

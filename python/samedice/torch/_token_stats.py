@@ -34,7 +34,9 @@ def _rounded(outputs: list[Tensor], input: Tensor) -> TokenStats:
     log_prob, entropy, lse, argmax = outputs
     dtype = _tensors.wide_dtype(input.dtype)
     # Copies, since float64 ones would be views of one tensor and could not be changed in place.
-    return TokenStats._make([*(each.to(dtype, copy=True) for each in (log_prob, entropy, lse)), argmax])
+    return TokenStats._make(
+        [*(each.to(dtype, copy=True) for each in (log_prob, entropy, lse)), argmax]
+    )
 
 
 def token_stats(

@@ -1,0 +1,162 @@
+import copy
+import inspect
+import io
+
+import pytest
+import torch
+import transformers
+from linear_oracles import assert_near
+from torch import nn
+
+import samedice.torch as st
+
+pytestmark = pytest.mark.filterwarnings("error:fuse_causal_lm")
+
+SMALL = {
+    "vocab_size": 97,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.5,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+
+
+def small_model(kind="llama", **more):
+    config = transformers.AutoConfig.for_model(kind, **SMALL | more)
+    return transformers.AutoModelForCausalLM.from_config(config)
+
+
+def batch():
+    tokens = torch.randint(3, 97, (2, 9))
+    return {"input_ids": tokens, "labels": tokens.masked_fill(torch.rand(2, 9) < 0.3, -100)}
+
+
+def compare(plain, fused, **arguments):
+    """Check the loss and gradients, and return the fused model's output."""
+    found = []
+    for model in (plain, fused):
+        torch.manual_seed(1)
+        output = model(**arguments)
+        found.append([output[0].detach(), *torch.autograd.grad(output[0], list(model.parameters()))])
+    assert_near(found[1], found[0], 2e-5)
+    return output
+
+
+@pytest.mark.parametrize(
+    ("kind", "more"),
+    [
+        ("llama", {"tie_word_embeddings": True}),
+        ("gemma2", {"final_logit_softcapping": 2.0, "head_dim": 8}),
+        ("cohere", {"logit_scale": 0.3}),
+        ("granite", {"logits_scaling": 4.0}),
+        ("phi", {}),  # its head has a bias
+    ],
+)
+def test_same_loss_and_gradients_without_logits(kind, more):
+    plain = small_model(kind, **more)
+    fused, data = st.fuse_causal_lm(copy.deepcopy(plain)), batch()
+    for extra in (
+        {},
+        {"num_items_in_batch": torch.tensor(40)},
+        {"num_items_in_batch": 7, "shift_labels": data["labels"].flip(1)},
+    ):
+        assert compare(plain, fused, **data, **extra).logits is None
+    assert compare(plain, fused, **data, return_dict=False)[1] is None
+
+
+def test_other_calls_are_unchanged():
+    plain = small_model().eval()
+    fused, data = st.fuse_causal_lm(st.fuse_causal_lm(copy.deepcopy(plain))), batch()
+    assert inspect.signature(fused.forward) == inspect.signature(plain.forward)
+    assert fused.state_dict().keys() == plain.state_dict().keys()
+    with pytest.raises(IndexError):
+        fused(data["input_ids"], labels=data["input_ids"] + 97)
+    assert torch.equal(fused(data["input_ids"]).logits, plain(data["input_ids"]).logits)
+    with torch.no_grad():
+        assert torch.equal(fused(**data).logits, plain(**data).logits)
+    texts = [model.generate(data["input_ids"], max_new_tokens=3) for model in (plain, fused)]
+    assert torch.equal(*texts)
+
+
+def test_copies_are_fused_and_independent():
+    plain, stored = small_model(), io.BytesIO()
+    fused = st.fuse_causal_lm(copy.deepcopy(plain))
+    torch.save(fused, stored)
+    copies = copy.deepcopy(fused), torch.load(io.BytesIO(stored.getvalue()), weights_only=False)
+    nn.init.zeros_(fused.lm_head.weight)
+    for each in copies:
+        assert compare(plain, each, **batch()).logits is None
+
+
+def test_bfloat16_model_has_a_float32_loss():
+    plain, data = small_model().bfloat16(), batch()
+    loss = st.fuse_causal_lm(copy.deepcopy(plain))(**data).loss
+    torch.testing.assert_close(loss, plain(**data).loss, rtol=2e-3, atol=0)
+
+
+def test_compiled_model():
+    plain = small_model("gemma2", final_logit_softcapping=2.0, head_dim=8)
+    graphs = []
+    fused = st.fuse_causal_lm(copy.deepcopy(plain))
+    compiled = torch.compile(fused, backend=lambda graph, _: graphs.append(graph) or graph)
+    data = batch()
+    for _ in range(2):
+        assert compare(plain, compiled, **data).logits is None
+    assert any("silu" in graph.code or "gelu" in graph.code for graph in graphs)
+    torch.testing.assert_close(compiled(data["input_ids"]).logits, plain(data["input_ids"]).logits)
+
+
+def test_a_model_with_its_own_loss_keeps_it():
+    plain = small_model("bart", decoder_layers=1, decoder_attention_heads=2, decoder_ffn_dim=16)
+    fused = st.fuse_causal_lm(copy.deepcopy(plain))
+    with pytest.warns(UserWarning, match="stored after all"):
+        assert compare(plain, fused, **batch()).logits.shape == (2, 9, 97)
+
+
+def test_a_head_that_changes_later_is_not_bypassed():
+    plain = small_model()
+    fused = st.fuse_causal_lm(copy.deepcopy(plain))
+    for model in (plain, fused):
+        model.lm_head.register_forward_hook(lambda _module, _input, logits: logits.square())
+    with pytest.warns(UserWarning, match="forward hook"):
+        compare(plain, fused, **batch())
+
+
+def test_refuses_what_it_cannot_fuse():
+    with pytest.raises(TypeError, match="model is a Linear"):
+        st.fuse_causal_lm(nn.Linear(2, 2))
+    model = small_model()
+    with pytest.raises(TypeError, match="its head is a NoneType"):
+        st.fuse_causal_lm(model.model)
+    model.loss_function = lambda **_: 0
+    with pytest.raises(TypeError, match="loss_function"):
+        st.fuse_causal_lm(model)
+
+
+def test_distilgpt2_trains_along_the_same_curve():
+    name = "distilbert/distilgpt2"
+    try:
+        plain = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    except OSError as error:
+        pytest.skip(f"cannot download {name}: {error}")
+    text = torch.tensor(tokenizer(inspect.getdoc(st.linear_cross_entropy))["input_ids"])
+    curves = []
+    for model in (st.fuse_causal_lm(copy.deepcopy(plain)), plain):
+        torch.manual_seed(0)
+        optimizer = torch.optim.AdamW(model.train().parameters(), lr=5e-5, fused=True)
+        curves.append([])
+        for step in range(30):
+            tokens = text[step % 5 * 24 :][:24].view(2, 12)
+            loss = model(tokens, labels=tokens, num_items_in_batch=torch.tensor(22)).loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            curves[-1].append(loss.item())
+    assert curves[0] == pytest.approx(curves[1], abs=1e-4, rel=0)
+    assert sum(curves[0][-5:]) < 0.7 * sum(curves[0][:5])
