@@ -25,6 +25,14 @@ if(SAMEDICE_TESTS)
   include(cmake/testing.cmake)
 endif()
 
+# Only the fused loss's test and example use a BLAS.
+if((SAMEDICE_TESTS OR SAMEDICE_EXAMPLES) AND NOT CMAKE_CROSSCOMPILING)
+  find_package(PkgConfig QUIET)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(OpenBLAS QUIET IMPORTED_TARGET openblas)
+  endif()
+endif()
+
 add_subdirectory(src)
 if(SAMEDICE_COMPAT)
   add_subdirectory(compat)

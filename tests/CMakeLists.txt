@@ -48,3 +48,10 @@ if(SAMEDICE_COMPAT)
   add_subdirectory(ascendc)
   add_subdirectory(cudnn)
 endif()
+
+samedice_add_test(linear_cross_entropy_test SOURCES linear_cross_entropy_test.cc
+                  LIBRARIES test_support LABELS core)
+if(TARGET PkgConfig::OpenBLAS)
+  target_link_libraries(linear_cross_entropy_test PRIVATE PkgConfig::OpenBLAS)
+  target_compile_definitions(linear_cross_entropy_test PRIVATE SAMEDICE_TEST_CBLAS)
+endif()

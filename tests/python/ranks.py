@@ -38,7 +38,9 @@ class Ranks:
         store = self._folder / f"store{self._starts}"
         for rank in range(self.size):
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(rank, self.size, store, theirs), daemon=True)
+            process = context.Process(
+                target=_serve, args=(rank, self.size, store, theirs), daemon=True
+            )
             process.start()
             theirs.close()
             self._processes.append(process)
@@ -50,7 +52,9 @@ class Ranks:
             self._start()
         for connection in self._connections:
             connection.send((function, arguments))
-        failures = [each.recv() if each.poll(_SECONDS) else "a rank hangs" for each in self._connections]
+        failures = [
+            each.recv() if each.poll(_SECONDS) else "a rank hangs" for each in self._connections
+        ]
         if any(failures):
             self.stop()  # the ranks may be out of step
             raise AssertionError("\n".join(filter(None, failures)))

@@ -173,7 +173,9 @@ def on_rank_bad_input_raises_everywhere():
         group = dist.new_group()
         for _ in ("before any agreement", "after one"):
             with pytest.raises(error, match=message):
-                st.linear_cross_entropy(**good | (fault if dist.get_rank() == culprit else {}), group=group)
+                st.linear_cross_entropy(
+                    **good | (fault if dist.get_rank() == culprit else {}), group=group
+                )
             assert_near([st.linear_cross_entropy(**good, group=group)], [expected], 1e-6)
     with pytest.raises(ValueError, match="reduction is 'max'"):
         st.cross_entropy(h, target, reduction="max" if dist.get_rank() else "sum", group=group)
@@ -221,15 +223,21 @@ def on_rank_dtensors(shape, layouts):
         options = {"reduction": reduction, "weight": torch.rand(11), **EVERYTHING}
         shared = distribute_tensor(target, mesh, by_row) if reduction == "mean" else target
         check(
-            lambda h, w, b: st.linear_cross_entropy(h, w, shared, linear_bias=b, shift=1, **options),
-            lambda h, w, b: exact.linear_cross_entropy(h, w, target, linear_bias=b, shift=1, **options),
+            lambda h, w, b: st.linear_cross_entropy(
+                h, w, shared, linear_bias=b, shift=1, **options
+            ),
+            lambda h, w, b: exact.linear_cross_entropy(
+                h, w, target, linear_bias=b, shift=1, **options
+            ),
             *((h, by_row), (w, by_class), (b, by_class)),
         )
         logits = exact.logits_of(h, w).float()
 
         def classes_on(axis):
             others = [Shard(2) if each == Shard(1) and axis == 1 else each for each in by_row]
-            return [Shard(axis) if c.is_shard() else r for r, c in zip(others, by_class, strict=True)]
+            return [
+                Shard(axis) if c.is_shard() else r for r, c in zip(others, by_class, strict=True)
+            ]
 
         check(
             lambda x: st.cross_entropy(x, shared, **options),
@@ -308,7 +316,8 @@ def on_rank_data_parallel(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["ddp", "fsdp", "fsdp, head apart", "fsdp, head apart, bfloat16", "fsdp, head never called"]
+    "kind",
+    ["ddp", "fsdp", "fsdp, head apart", "fsdp, head apart, bfloat16", "fsdp, head never called"],
 )
 def test_data_parallel(pools, kind):
     pools[2].run(on_rank_data_parallel, kind)
@@ -317,7 +326,9 @@ def test_data_parallel(pools, kind):
 def on_rank_transformers_under_fsdp():
     import transformers  # noqa: PLC0415 (slow, and only two processes need it)
 
-    config = transformers.GPT2Config(vocab_size=50, n_embd=8, n_layer=1, n_head=2, tie_word_embeddings=False)
+    config = transformers.GPT2Config(
+        vocab_size=50, n_embd=8, n_layer=1, n_head=2, tie_word_embeddings=False
+    )
     reference = transformers.GPT2LMHeadModel(config).eval()
     model = st.fuse_causal_lm(copy.deepcopy(reference))
     mesh = init_device_mesh("cpu", (2,))

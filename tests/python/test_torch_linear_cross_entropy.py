@@ -30,7 +30,9 @@ def chunks_of(rows):
 
 def check(h, w, b, target, ours=st.linear_cross_entropy, chunking=None, **options):
     actual = evaluate(with_bias(ours, target, **options, **(chunking or {})), h, w, b)
-    expected = evaluate(with_bias(exact.linear_cross_entropy, target, **options), h, w, b, exact=True)
+    expected = evaluate(
+        with_bias(exact.linear_cross_entropy, target, **options), h, w, b, exact=True
+    )
     assert [each.dtype for each in actual[1:]] == [h.dtype, w.dtype, b.dtype]
     assert_near(actual, expected, TOLERANCE[h.dtype])
 
@@ -244,7 +246,9 @@ def test_tied_weights(reduction, wrap):
         (output[0] if isinstance(output, tuple) else output).square().sum().backward()
         return leaf.grad
 
-    torch.testing.assert_close(gradient(st.linear_cross_entropy), gradient(exact.linear_cross_entropy))
+    torch.testing.assert_close(
+        gradient(st.linear_cross_entropy), gradient(exact.linear_cross_entropy)
+    )
 
 
 def test_derivatives_that_need_the_logits():

@@ -40,7 +40,10 @@ def test_matches_float64(data):
         found = exact.logits_of(*tensors) if len(tensors) > 1 else tensors[0]
         return exact.token_stats(found, target, **options)
 
-    for ours, tensors in ((fused, (h, w, b)), (lambda x: st.token_stats(x, target, **options), (logits,))):
+    for ours, tensors in (
+        (fused, (h, w, b)),
+        (lambda x: st.token_stats(x, target, **options), (logits,)),
+    ):
         with mock.patch.object(_rows, "has_kernels", lambda _: kernels):
             actual = evaluate(ours, *tensors)
         expected = evaluate(true, *tensors, exact=True)
@@ -66,7 +69,9 @@ def test_masked_classes(kernels, result, monkeypatch):
         assert stats.argmax.item() == 300
         (grad,) = torch.autograd.grad(getattr(stats, result), bias)
         want = torch.zeros(700)
-        want[[300, 699]] = torch.tensor({"log_prob": [-0.5, 0.5], "entropy": [0.0, 0], "lse": [0.5, 0.5]}[result])
+        want[[300, 699]] = torch.tensor(
+            {"log_prob": [-0.5, 0.5], "entropy": [0.0, 0], "lse": [0.5, 0.5]}[result]
+        )
         torch.testing.assert_close(grad, want)
 
 

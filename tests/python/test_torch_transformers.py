@@ -42,7 +42,9 @@ def compare(plain, fused, **arguments):
     for model in (plain, fused):
         torch.manual_seed(1)
         output = model(**arguments)
-        found.append([output[0].detach(), *torch.autograd.grad(output[0], list(model.parameters()))])
+        found.append(
+            [output[0].detach(), *torch.autograd.grad(output[0], list(model.parameters()))]
+        )
     assert_near(found[1], found[0], 2e-5)
     return output
 

@@ -27,7 +27,7 @@ class _Limits(NamedTuple):
 
 
 # On a CPU, a tile and its products stay in the last-level cache.
-_CPU_LIMITS = _Limits(tile_classes=2048, default_rows=256, most_rows=2048)
+_CPU_LIMITS = _Limits(tile_classes=1024, default_rows=256, most_rows=2048)
 _ACCELERATOR_LIMITS = _Limits(tile_classes=16384, default_rows=2048, most_rows=8192)
 
 
