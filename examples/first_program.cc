@@ -8,7 +8,7 @@ int main() {
   float x[] = {1, 2, 3, 4, 5, 6};
   std::uint8_t mask[16];
   const sd::View tensor(x, {2, 3});
-  sd::dropout(tensor, tensor, mask, {.p = 0.5, .seed = 1234});
+  sd::dropout(tensor, tensor, mask, {.p = 0.5, .seed = 42});
   std::printf("%g %g %g %g %g %g\n", x[0], x[1], x[2], x[3], x[4], x[5]);
 
   const float logits[] = {1, 2, 3};

@@ -8,7 +8,7 @@ endfunction()
 
 function(check_first_program program)
   run(${program})
-  if(NOT output STREQUAL "0 0 6 8 0 0\nloss 0.407606\n")
+  if(NOT output STREQUAL "0 0 0 0 10 12\nloss 0.407606\n")
     message(FATAL_ERROR "${program} printed: ${output}")
   endif()
 endfunction()
