@@ -23,7 +23,8 @@ function(samedice_add_simd library)
   endif()
   set(avx2_flags -march=x86-64-v3 -mno-avx512f)
   set(avx512_flags -march=x86-64-v4)
-  set(neon_flags -march=armv8-a)
+  # Highway 1.0.3 marks its functions +crypto. The kernels use none of those instructions.
+  set(neon_flags -march=armv8-a+crypto)
 
   # Only hwy/ is exposed: its parent may be /usr/include, which would mislead a cross-compiler.
   set(headers ${PROJECT_BINARY_DIR}/highway)
