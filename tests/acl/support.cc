@@ -78,9 +78,9 @@ aclTensor* Acl::describe(Tensor& tensor) {
 }
 
 void Acl::keep_busy(aclrtStream on) {
-  constexpr std::size_t bytes = 4 << 20;
+  constexpr std::size_t bytes = 2 << 20;
   void* block = device(bytes);
-  for (int i = 0; i < 40; ++i) ok(aclrtMemsetAsync(block, bytes, i, bytes, on));
+  for (int i = 0; i < 16; ++i) ok(aclrtMemsetAsync(block, bytes, i, bytes, on));
 }
 
 int Acl::dropout_v3(aclTensor* input, double p, std::int64_t seed, std::int64_t offset,

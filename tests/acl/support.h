@@ -46,7 +46,7 @@ class Acl : public testing::Test {
   // As frameworks do it: the storage's base and length, and an offset.
   aclTensor* describe(Tensor& tensor);
 
-  // Queues several milliseconds of work, so that what follows has to wait its turn.
+  // Queues about a millisecond of work, so that what follows has to wait its turn.
   void keep_busy(aclrtStream on);
 
   // Both phases and the synchronisation. Returns the first status that is not success.
