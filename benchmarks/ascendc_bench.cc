@@ -33,6 +33,14 @@ void kernel(GM_ADDR out, std::int64_t tile) {
 
 void native(float* out) { philox(View(out, {large}), {.key = {1, 0}}); }
 
+// The kernel's calls without the layer, which tells the layer's cost from the tiling's.
+void native_tiles(float* out, std::int64_t tile) {
+  for (std::int64_t first = 0; first < large; first += tile) {
+    philox(View(out + first, {std::min(tile, large - first)}),
+           {.key = {1, 0}, .counter = {static_cast<std::uint32_t>(first / 4), 0, 0, 0}});
+  }
+}
+
 float* output_floats() { return static_cast<float*>(output(DType::f32, {large}).data); }
 
 void add_kernel(double bound, std::int64_t tile, int threads, const std::string& suffix) {
@@ -49,6 +57,10 @@ void add_kernel(double bound, std::int64_t tile, int threads, const std::string&
   };
   add(name, large, prepare, threads);
   time_at_most(bound, name, "ascendc/native" + suffix);
+  if (threads > 1) return;
+  add(name + "/native", large,
+      [=]() -> Work { return [tile, out = output_floats()] { native_tiles(out, tile); }; });
+  time_at_most(0, name, name + "/native");
 }
 
 const bool registered = [] {

@@ -2,8 +2,8 @@ include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
 include(${PROJECT_SOURCE_DIR}/tests/compat/installed.cmake)
 set(headers ${PROJECT_SOURCE_DIR}/compat/ascendc/include)
 
-samedice_add_test(ascendc_test SOURCES kernel_test.cc philox_random_test.cc
-                  LIBRARIES samedice::ascendc LABELS ascendc)
+samedice_add_test(ascendc_test SOURCES acl_stream_test.cc kernel_test.cc philox_random_test.cc
+                  LIBRARIES samedice::ascendc samedice::acl LABELS ascendc)
 
 samedice_check_headers(ascendc_headers DIRECTORY ${headers} CXX_ONLY LABELS ascendc)
 samedice_check_exports(ascendc_exports LIBRARY samedice_ascendc ALLOW "^_ZN8samedice7ascendc"
@@ -18,6 +18,9 @@ set_target_properties(ascendc_example PROPERTIES CXX_STANDARD 11)
 samedice_check_output(ascendc_example PROGRAM ascendc_example MATCHES ${six_numbers} LABELS ascendc)
 samedice_check_installed(ascendc SOURCE ${example} MATCHES ${six_numbers} LIBRARIES samedice_ascendc)
 
+# The same file builds with allowed arguments, so nothing else in it makes these tests pass.
+add_library(ascendc_accepted OBJECT rejected.cc)
+target_link_libraries(ascendc_accepted PRIVATE samedice::ascendc)
 function(samedice_check_rejected name message)
   add_test(NAME ${name} COMMAND ${CMAKE_CXX_COMPILER} -std=c++11 -fsyntax-only -I${headers} ${ARGN}
                                 ${CMAKE_CURRENT_SOURCE_DIR}/rejected.cc)
