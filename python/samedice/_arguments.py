@@ -5,7 +5,7 @@ torch.compile traces these, so they stay with comparisons and builtins.
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 INT64_LIMIT = 1 << 63
@@ -77,10 +77,10 @@ def axis(name: str, value: Any, rank: int) -> int:
     return index % rank
 
 
-def axis_bits(name: str, axes: int | Sequence[int], rank: int) -> int:
-    """Return a number whose bit k is set for each axis k."""
+def axis_bits(name: str, axes: Any, rank: int) -> int:
+    """Return a number whose bit k is set for each axis k, given one axis or several."""
     bits = 0
-    for value in (axes,) if isinstance(axes, int) else integers(name, axes):
+    for value in axes if hasattr(axes, "__len__") else (axes,):
         bits |= 1 << axis(name, value, rank)
     return bits
 

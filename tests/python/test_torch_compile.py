@@ -104,6 +104,13 @@ def test_a_new_offset_needs_no_new_code():
     assert counter.frame_count <= 2
 
 
+def test_inductor_takes_all_64_bits_of_a_changing_seed():
+    compiled = torch.compile(st.dropout, fullgraph=True, dynamic=True)
+    x = torch.randn(100)
+    for seed in (2**53 + 1, 2**63 + 4):
+        assert_same_bits(compiled(x, seed=seed), portable_dropout(x, 0.5, seed))
+
+
 def test_profiles_shards_and_modules_compile():
     layer = st.Dropout(0.3, profile=sd.Profile.cuda(4, 1024), save_mask=False)
 

@@ -5,6 +5,7 @@ import functools
 import pytest
 import torch
 import torch._lazy.ts_backend
+from torch._subclasses import FakeTensorMode
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -34,6 +35,14 @@ def test_second_derivative_of_the_loss():
     x = torch.zeros(1, 2, requires_grad=True)
     (first,) = torch.autograd.grad(st.cross_entropy(x, torch.tensor([0])), x, create_graph=True)
     assert torch.autograd.grad(first[0, 0], x)[0].tolist() == [[0.25, -0.25]]
+
+
+def test_hooks_run_once_when_the_gradient_is_differentiable():
+    x = torch.randn(3, 5, requires_grad=True)
+    expected = 2 * loss_and_grad(st.cross_entropy, x, TARGET)[1]
+    x.register_hook(lambda gradient: 2 * gradient)
+    (actual,) = torch.autograd.grad(st.cross_entropy(x, TARGET), x, create_graph=True)
+    torch.testing.assert_close(actual, expected)
 
 
 def test_tangent_of_the_upstream_gradient_passes_through_backward():
@@ -112,6 +121,16 @@ def test_meta_tensors():
     assert (gradient.shape, gradient.device) == (x.shape, x.device)
 
 
+def test_traces_on_a_device_that_is_not_here():
+    device = "cuda"
+    with FakeTensorMode():
+        x = torch.empty(5, 3, device=device).t()
+        out = st.dropout(x)
+        loss = st.cross_entropy(out, torch.empty(3, dtype=torch.int64, device=device), **OPTIONS)
+    assert (out.device, out.stride()) == (x.device, x.stride())
+    assert (loss.device, loss.shape) == (x.device, ())
+
+
 @functools.cache
 def other_device():
     """PyTorch's lazy back end computes real values, in memory that samedice cannot read."""
@@ -136,9 +155,9 @@ def test_dropout_on_another_device_has_the_cpus_bits(dtype, profile, options):
         assert_same_bits(actual.cpu(), expected)
 
 
-def test_dropout_on_another_device_follows_manual_seed_and_saves_bits():
+def test_dropout_on_another_device_follows_manual_seed_and_saves_no_mask():
     x = torch.ones(1024, device=other_device(), requires_grad=True)
-    assert [t.nbytes for t in oracles.saved_tensors(lambda: st.dropout(x))] == [128]
+    assert [t.nbytes for t in oracles.saved_tensors(lambda: st.dropout(x))] == [16]
     assert_same_bits(st.dropout(x, seed=1).detach().cpu(), portable_dropout(x.cpu(), 0.5, 1))
     masks = []
     for _ in range(2):

@@ -82,8 +82,9 @@ def _input_gradient(
         return _backward_cpu(grad, input, target, weight, divisor, options, overwrite)
     if create_graph or is_transformed():  # the gradient will be differentiated or batched
         with torch.enable_grad():
-            loss = composed_cross_entropy(input, target, weight, divisor, grad.dtype, options)
-        return torch.autograd.grad(loss, input, grad, create_graph=create_graph)[0]
+            alias = input.view_as(input)  # the input's hooks would otherwise run twice
+            loss = composed_cross_entropy(alias, target, weight, divisor, grad.dtype, options)
+        return torch.autograd.grad(loss, alias, grad, create_graph=create_graph)[0]
     return _cross_entropy_backward(grad, input, target, weight, divisor, *options)
 
 

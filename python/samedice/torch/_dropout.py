@@ -69,7 +69,7 @@ def dropout(
         source = _routing.random_source()
         if source is not None and name is None:
             name = source.profile
-    axes = 0 if shared_axes == () else _arguments.axis_bits("shared_axes", shared_axes, input.dim())
+    axes = _arguments.axis_bits("shared_axes", shared_axes, input.dim())
     spec = Spec(p, "portable" if name is None else name, axes, bool(inplace), *shard_lists(shard))
 
     position = _given_position(seed, offset, generator, spec)
@@ -136,10 +136,7 @@ def _run(
             state = _generators.draw_state(input.device, _generators.offset_step(spec.profile))
         else:
             state = _generators.to_tensor(*position)
-        if _tensors.is_transformed():
-            out = ops.composed_dropout(input, state, spec)
-        else:
-            out = ops.dropout(input, state, spec, bool(save_mask))
+        out = ops.dropout(input, state, spec, bool(save_mask))
     return input.copy_(out) if inplace else out
 
 

@@ -30,7 +30,7 @@ def mask_shape(shape: Sequence[int], shared_axes: int) -> list[int]:
 
 
 def empty_mask(shape: Sequence[int], shared_axes: int) -> Tensor:
-    """Allocate, on the host, the mask for a tensor of this shape, which may be symbolic."""
+    """Allocate the mask for a tensor of this shape, which may be symbolic."""
     decisions = math.prod(mask_shape(shape, shared_axes) if shared_axes else shape)
     return torch.empty((decisions + 127) // 128 * 16, dtype=torch.uint8, device="cpu")
 
@@ -44,17 +44,6 @@ def offset_increment(input: Tensor, spec: Spec) -> int:
 def recipe_of(input: Tensor, seed: int, offset: int) -> tuple[int, ...]:
     """Return what draws the mask again, given the spec and the input's shape and type."""
     return (seed, offset, int(input.storage_offset()), *input.stride())
-
-
-def draw_mask(
-    recipe: Sequence[int], shape: Sequence[int], dtype: torch.dtype, spec: Spec
-) -> Tensor:
-    """Draw a mask on the host."""
-    seed, offset, storage_offset, *strides = recipe
-    mask = empty_mask(shape, spec.shared_axes)
-    options = _core.DropoutOptions(*spec, seed, offset, storage_offset)
-    _core.dropout_mask(layout(dtype, shape, strides), capsule(mask), options)
-    return mask
 
 
 def forward_cpu(
@@ -105,25 +94,23 @@ def _scaling(spec: Spec, dtype: torch.dtype, forward: bool) -> tuple[Tensor, boo
     return 1 / keep.to(wide), cuda
 
 
-def unpack(mask: Tensor, shape: Sequence[int], spec: Spec) -> Tensor:
-    """Turn the mask of a tensor of this shape into one bool for each decision."""
+def draw_decisions(
+    recipe: Sequence[int], shape: Sequence[int], dtype: torch.dtype, spec: Spec
+) -> Tensor:
+    """Draw a mask on the host, as one bool for each decision."""
+    seed, offset, storage_offset, *strides = recipe
+    options = _core.DropoutOptions(*spec, seed, offset, storage_offset)
+    mask = np.empty(_core.dropout_mask_bytes(shape, options), np.uint8)
+    _core.dropout_mask(layout(dtype, shape, strides), mask, options)
     decisions = mask_shape(shape, spec.shared_axes)
-    bits = np.unpackbits(mask.numpy(), count=math.prod(decisions), bitorder="little")
+    bits = np.unpackbits(mask, count=math.prod(decisions), bitorder="little")
     return torch.from_numpy(bits.view(np.bool_).reshape(decisions))
 
 
 def apply_decisions(values: Tensor, keep: Tensor, spec: Spec, *, forward: bool) -> Tensor:
-    """Apply an unpacked mask with ordinary tensor operations, to the bits of the CPU kernels."""
+    """Apply the decisions with ordinary tensor operations, to the bits of the CPU kernels."""
     keep = keep.to(values.device)
     scale, multiplies = _scaling(spec, values.dtype, forward)
     wide = values.to(wide_dtype(values.dtype))
     kept = wide * keep if multiplies else torch.where(keep, wide, 0)
     return (kept * scale).to(values.dtype)
-
-
-def apply_on_device(values: Tensor, mask: Tensor, spec: Spec, *, forward: bool) -> Tensor:
-    """Apply a mask from the host on any device. The result has the strides of `empty_like`."""
-    out = apply_decisions(values, unpack(mask, values.shape, spec), spec, forward=forward)
-    if values.is_contiguous() and out.stride() == values.stride():
-        return out
-    return torch.empty_like(values).copy_(out)

@@ -1,7 +1,7 @@
-"""Dropout's autograd function and library operators.
+"""Dropout's autograd functions and library operators.
 
 The operators end with the fields of `Spec`. What `dropout` saves for backward is the mask (uint8)
-or, without `save_mask`, its recipe (int64); either stays on the host.
+or, without `save_mask`, its recipe (int64).
 """
 
 from collections.abc import Sequence
@@ -74,32 +74,49 @@ def input_gradient(grad: Tensor, saved: Tensor | Sequence[int], spec: Spec) -> T
 
 
 def dropout(input: Tensor, state: Tensor, spec: Spec, save_mask: bool) -> Tensor:
-    """Run dropout as a library operator."""
-    return _dropout(input, state, save_mask, *spec)[0]
+    """Run dropout in a way that PyTorch can see, on any device and under any transform."""
+    if is_transformed():
+        keep = _dropout_decisions(state.cpu(), *_layout_of(input), *spec)
+        return kernels.apply_decisions(input, keep, spec, forward=True)
+    if input.is_cpu or input.is_meta:
+        return _dropout(input, state, save_mask, *spec)[0]
+    return _HostMaskedDropout.apply(input, state.cpu(), spec)
 
 
-def composed_dropout(input: Tensor, state: Tensor, spec: Spec) -> Tensor:
-    """Run dropout as operations that `torch.func` and forward mode know."""
+def _layout_of(input: Tensor) -> tuple[Any, ...]:
     # Dynamo cannot trace storage_offset().
     start = 0 if torch.compiler.is_dynamo_compiling() else input.storage_offset()
-    keep = _dropout_decisions(state, input.shape, input.stride(), start, input.dtype, *spec)
-    return kernels.apply_decisions(input, keep, spec, forward=True)
+    return input.shape, input.stride(), start, input.dtype
 
 
-@torch.library.impl("samedice::dropout", "default", lib=LIBRARY)
+class _HostMaskedDropout(torch.autograd.Function):
+    """Dropout on a device without kernels. Both passes draw the mask on the host."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, state: Tensor, spec: Spec) -> Tensor:
+        ctx.layout, ctx.spec = _layout_of(input), spec
+        ctx.save_for_backward(state)
+        keep = _dropout_decisions(state, *ctx.layout, *spec)
+        out = kernels.apply_decisions(input, keep, spec, forward=True)
+        return out if input.is_contiguous() else torch.empty_like(input).copy_(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        keep = _dropout_decisions(ctx.saved_tensors[0], *ctx.layout, *ctx.spec)
+        return kernels.apply_decisions(grad, keep, ctx.spec, forward=False), None, None
+
+
+@torch.library.impl("samedice::dropout", "cpu", lib=LIBRARY)
 def _dropout_kernel(
     input: Tensor, state: Tensor, save_mask: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
     spec = Spec(*fields)
     seed, offset = _generators.from_tensor(state)
-    recipe = kernels.recipe_of(input, seed, offset)
-    if input.is_cpu:
-        mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
-        out = kernels.forward_cpu(input, seed, offset, spec, mask)
-    else:
-        mask = kernels.draw_mask(recipe, input.shape, input.dtype, spec)
-        out = kernels.apply_on_device(input, mask, spec, forward=True)
-    return out, mask if save_mask and mask is not None else _generators.to_tensor(*recipe)
+    mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
+    out = kernels.forward_cpu(input, seed, offset, spec, mask)
+    if mask is None:
+        return out, _generators.to_tensor(*kernels.recipe_of(input, seed, offset))
+    return out, mask
 
 
 @torch.library.register_fake("samedice::dropout", lib=LIBRARY)
@@ -113,15 +130,10 @@ def _dropout_fake(
     return torch.empty_like(input), saved
 
 
-@torch.library.impl("samedice::dropout_backward", "default", lib=LIBRARY)
+@torch.library.impl("samedice::dropout_backward", "cpu", lib=LIBRARY)
 def _dropout_backward_kernel(grad: Tensor, saved: Tensor, *fields: Any) -> Tensor:
-    spec = Spec(*fields)
     source = _generators.from_tensor(saved) if saved.dtype == torch.int64 else saved
-    if grad.is_cpu:
-        return kernels.backward_cpu(grad, source, spec)
-    if not isinstance(source, Tensor):
-        source = kernels.draw_mask(source, grad.shape, grad.dtype, spec)
-    return kernels.apply_on_device(grad, source, spec, forward=False)
+    return kernels.backward_cpu(grad, source, Spec(*fields))
 
 
 @torch.library.register_fake("samedice::dropout_backward", lib=LIBRARY)
@@ -154,7 +166,7 @@ torch.library.register_autograd(
 )
 
 
-@torch.library.impl("samedice::dropout_decisions", "default", lib=LIBRARY)
+@torch.library.impl("samedice::dropout_decisions", "cpu", lib=LIBRARY)
 def _dropout_decisions_kernel(
     state: Tensor,
     shape: Sequence[int],
@@ -164,8 +176,7 @@ def _dropout_decisions_kernel(
     *fields: Any,
 ) -> Tensor:
     recipe = (*_generators.from_tensor(state), storage_offset, *strides)
-    spec = Spec(*fields)
-    return kernels.unpack(kernels.draw_mask(recipe, shape, dtype, spec), shape, spec)
+    return kernels.draw_decisions(recipe, shape, dtype, Spec(*fields))
 
 
 @torch.library.register_fake("samedice::dropout_decisions", lib=LIBRARY)

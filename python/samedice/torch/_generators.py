@@ -4,6 +4,7 @@ Library operators get both as one int64 tensor, the "state". That keeps them pur
 compiler may merge or recompute at will; only `draw_state` has a side effect.
 """
 
+import operator
 from typing import Any
 
 import torch
@@ -16,20 +17,18 @@ from samedice._arguments import INT64_LIMIT, UINT64_LIMIT
 from samedice.torch import _tensors
 
 
-def _has_generator(device: torch.device) -> bool:
-    return device.type not in ("cpu", "meta", "lazy")
+@torch.compiler.assume_constant_result
+def _has_generator(device_type: str) -> bool:
+    return device_type == "mps" or hasattr(getattr(torch, device_type, None), "default_generators")
 
 
 def default_generator(device: torch.device) -> torch.Generator:
-    """Return the generator that `torch.manual_seed` seeds, and checkpointing restores."""
-    if _has_generator(device):
-        module = getattr(torch, device.type, None)
-        generators = getattr(module, "default_generators", None)
-        if generators:
-            return generators[device.index or 0]
-        if module is not None and hasattr(module, "_get_default_mps_generator"):
-            return module._get_default_mps_generator()
-    return torch.default_generator
+    """Return the device's generator that `torch.manual_seed` seeds, or else the host's."""
+    if not _has_generator(device.type):
+        return torch.default_generator
+    if device.type == "mps":
+        return torch.mps._get_default_mps_generator()
+    return getattr(torch, device.type).default_generators[device.index or 0]
 
 
 def offset_step(profile: str) -> int:
@@ -46,7 +45,8 @@ def draw(generator: torch.Generator, step: int) -> tuple[int, int]:
 
 def to_tensor(*numbers: int) -> Tensor:
     """Store unsigned 64-bit numbers on the host."""
-    signed = [value - UINT64_LIMIT if value >= INT64_LIMIT else value for value in numbers]
+    # index() makes a symbolic number a constant: Inductor's own arithmetic stops at 63 bits.
+    signed = [operator.index(n) - UINT64_LIMIT if n >= INT64_LIMIT else n for n in numbers]
     return torch.tensor(signed, dtype=torch.int64, device="cpu")
 
 
@@ -90,7 +90,7 @@ def _short_of_memory() -> bool:
 
 def draw_state(device: torch.device, step: int) -> Tensor:
     """Do what `draw` does with the default generator, in a way that tracers and vmap can follow."""
-    if not _has_generator(device):
+    if not _has_generator(device.type):
         device = torch.device("cpu")
     if _tensors.is_transformed():
         # This draws nothing, but vmap refuses or batches it as its `randomness` argument says.

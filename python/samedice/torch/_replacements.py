@@ -1,10 +1,11 @@
 """The functions that stand in for PyTorch's while a routing is in force.
 
 They replace what `torch.nn.functional` calls, so they also catch code that imported its functions
-earlier. Whatever they do not take, bad arguments included, goes on to the original.
+earlier. Whatever they do not take goes on to the original.
 """
 
 import functools
+import numbers
 import types
 from collections.abc import Callable
 from typing import Any
@@ -41,7 +42,7 @@ def _is_ordinary(tensor: Any, any_device: bool = False) -> bool:
 
 
 def _takes_dropout(input: Any, p: Any) -> bool:
-    if not (isinstance(p, float | int) and 0 < p <= 1):
+    if not (isinstance(p, numbers.Real) and 0 < float(p) <= 1):
         return False
     routing = _routing.current()
     replayed = routing.source is not None
