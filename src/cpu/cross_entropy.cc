@@ -28,11 +28,6 @@ class CrossEntropyRows final : public RowOperator {
   void finish(std::int64_t chunk, RowBlock& block) override {
     Scratch rows;
     targets_.weights(block.target, block.count, rows.mass);
-    if (plan_.softmax.grad) {
-      upstream_.read(block.begin, block.count, rows.upstream, 1);
-      z_upstream_.read(block.begin, block.count, rows.z_upstream, 0);
-      known_lse_.read(block.begin, block.count, rows.known_lse, 0);
-    }
     vectorized(block.count, [&] {
       set_losses(block, rows);
       if (plan_.softmax.grad) set_gradients(block, rows);
@@ -100,7 +95,10 @@ class CrossEntropyRows final : public RowOperator {
     }
   }
 
-  void set_gradients(RowBlock& block, const Scratch& rows) const {
+  void set_gradients(RowBlock& block, Scratch& rows) const {
+    upstream_.read(block.begin, block.count, rows.upstream, 1);
+    z_upstream_.read(block.begin, block.count, rows.z_upstream, 0);
+    known_lse_.read(block.begin, block.count, rows.known_lse, 0);
     const double per_loss = plan_.applied_scale / plan_.loss_divisor;
     const double per_z_loss = plan_.applied_scale / plan_.z_divisor;
     const double z_factor = plan_.z_factor;

@@ -57,7 +57,11 @@ class RowValues {
     const std::int64_t stride = axes_.inner().strides[0];
     axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
       T* first = static_cast<T*>(data_) + at[0];
-      for (std::int64_t i = 0; i < length; ++i) visit(done + i, first[i * stride]);
+      if (stride == 1) {
+        for (std::int64_t i = 0; i < length; ++i) visit(done + i, first[i]);
+      } else {
+        for (std::int64_t i = 0; i < length; ++i) visit(done + i, first[i * stride]);
+      }
     });
   }
 

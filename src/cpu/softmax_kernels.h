@@ -119,7 +119,7 @@ struct PanelKernels {
   void (*sum)(Panel& panel, const SumOptions<float>& options, const Prefetch& next);
   void (*argmax)(Panel& panel);
   // Replaces exps by the gradient.
-  void (*gradient)(Panel& panel, const float* mass, float cap, bool sloped);
+  void (*gradient)(Panel& panel, const float* mass, float cap, bool sloped, const Prefetch& next);
   // Replaces z by the log-probabilities.
   void (*log_probs)(Panel& panel);
 };

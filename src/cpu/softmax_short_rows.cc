@@ -4,6 +4,20 @@
 
 namespace samedice::cpu {
 
+namespace {
+
+// The block after the next, where rows follow each other closely enough to fetch all of it.
+template <class Void>
+Prefetch later_block(const Rows<Void>& rows, const RowBlock& block) {
+  const std::int64_t classes = rows.view.shape[rows.view.rank() - 1];
+  const void* start = rows.at(block.begin, 0);
+  if (rows.class_stride != 1 || rows.axes.inner().strides[0] != classes) return {start};
+  const std::int64_t size = size_of(rows.view.dtype);
+  return {start, 2 * panel_rows * classes * size, 32 * size};
+}
+
+}  // namespace
+
 ShortRows::ShortRows(const SoftmaxPass<float>& pass)
     : pass_(pass),
       kernels_(active_kernels<PanelKernels>()),
@@ -31,18 +45,17 @@ void ShortRows::summarize(RowBlock& block) {
     pass_.kernels.load[static_cast<int>(DType::f32)](z, block.count, transform, z, {z});
   }
   const double unit = pass_.spread_unit;
-  vectorized(block.count, [&] {
+  vectorized(block.count, [this, &block] {
+    const std::int64_t first = pass_.plan.first_class;
+    const auto width = static_cast<std::uint64_t>(pass_.classes);
     for (std::int64_t r = 0, count = block.count; r < count; ++r) {
-      const std::int64_t target = pass_.local(block.target[r]);
-      panel_.target[r] = static_cast<std::int32_t>(target < 0 || target >= classes ? -1 : target);
+      // A row with no class has a negative target, and so falls outside too.
+      const auto place = static_cast<std::uint64_t>(block.target[r] - first);
+      panel_.target[r] = place < width ? static_cast<std::int32_t>(place) : -1;
     }
   });
-  // The next block's logits, where rows follow each other closely enough to fetch whole.
-  const std::int64_t row_bytes = logits.axes.inner().strides[0] * size_of(logits.view.dtype);
-  const bool close = logits.class_stride == 1 && row_bytes > 0 && row_bytes <= 4 * classes;
   kernels_.sum(panel_, {unit != 0, pass_.weights.data(), pass_.needs.entropy},
-               {logits.at(block.begin, 0), close ? 2 * panel_rows * row_bytes : 0,
-                close ? 32 * row_bytes / classes : 0});
+               later_block(logits, block));
   if (pass_.needs.argmax) kernels_.argmax(panel_);
 
   vectorized(block.count, [&] {
@@ -90,7 +103,7 @@ void ShortRows::write(RowBlock& block) {
       any_blank = signs < 0;
     });
     kernels_.gradient(panel_, pass_.weights.data(), static_cast<float>(transform.cap),
-                      pass_.needs.entropy);
+                      pass_.needs.entropy, later_block(*pass_.grad, block));
     for (std::int64_t r = 0; any_blank && r < block.count; ++r) {
       for (std::int64_t c = 0; block.target[r] < 0 && c < pass_.classes; ++c) {
         panel_.exps[c * panel_pitch + r] = block.target[r] == target_is_ignored ? 0 : NAN;

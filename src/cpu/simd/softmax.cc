@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cpu/simd/exp.h"
+#include "cpu/simd/fetcher.h"
 #include "cpu/simd/transpose.h"
 #include "cpu/softmax_kernels.h"
 
@@ -14,30 +15,6 @@ constexpr std::int64_t pair = 2 * lanes;
 static_assert(pair <= real_slack);
 
 SAMEDICE_INLINE float total(VF v) { return hn::GetLane(hn::SumOfLanes(df, v)); }
-
-// Walks through the memory that a Prefetch names.
-class Fetcher {
- public:
-  SAMEDICE_INLINE explicit Fetcher(const Prefetch& next)
-      : base_(next.base), at_(next.distance), bytes_(next.bytes) {}
-
-  // Fetches what goes with the next `elements`, at most one cache line.
-  template <std::int64_t elements>
-  SAMEDICE_INLINE void step() {
-    prefetch(base_, at_);
-    at_ += bytes_ * elements / 32;
-  }
-
-  SAMEDICE_INLINE void step_pair() {
-    step<lesser(pair, 16)>();
-    if constexpr (pair > 16) step<16>();
-  }
-
- private:
-  const void* base_;
-  std::int64_t at_;
-  std::int64_t bytes_;
-};
 
 // Pads z to a whole vector with minus infinity, after the transform: a soft cap would bring the
 // padding back to life.
