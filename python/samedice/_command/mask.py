@@ -1,0 +1,134 @@
+"""`samedice mask`: writes what a kernel under test should produce."""
+
+import argparse
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import samedice as sd
+from samedice import _arguments, _arrays, _core
+from samedice._arrays import Array
+from samedice._command import dumps, options
+
+# The options that each operation takes, beyond those that all do.
+_OPTIONS = {
+    "dropout": ("p", "input", "key", "packed", "inplace"),
+    "rand": ("low", "high"),
+    "randn": (),
+    "randint": ("low", "high"),
+    "bernoulli": ("p",),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add = parser.add_argument
+    add("-o", "--out", "--output", type=Path, required=True, help="the .npy file to write")
+    add("--op", choices=_OPTIONS, default="dropout", help="default: dropout, whose mask is written")
+    add("--shape", type=options.sizes, help="such as 4,64; by default that of --input")
+    add("-p", "--p", type=float, help="the probability of dropping; for bernoulli, of a 1")
+    add("--seed", type=options.integer, required=True)
+    add("--offset", type=options.integer, default=0)
+    add("--profile", default="portable", help="see `samedice info`; default: portable")
+    add("--dtype", help="the tensor's type, which a GPU's mask depends on; default: float32")
+    add("--input", type=Path, help="write dropout's output for this tensor, not the mask")
+    add("--key", help="which tensor of --input, if it holds several")
+    add("--packed", action="store_true", help="write the mask as one bit an element")
+    add("--inplace", action="store_true", help="as PyTorch's dropout with inplace=True")
+    add("--low", help="the lower bound of rand or randint; default: 0")
+    add("--high", help="the upper bound, which is never drawn; default for rand: 1")
+    add("--global-shape", type=options.sizes, help="write only a block of a tensor of this shape")
+    add("--origin", type=options.sizes, help="where that block starts")
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    def given(name: str) -> bool:
+        value = getattr(arguments, name)
+        return value is not None and value is not False
+
+    for name in sorted({name for names in _OPTIONS.values() for name in names}):
+        if given(name) and name not in _OPTIONS[arguments.op]:
+            raise ValueError(f"--{name} does not apply to --op {arguments.op}")
+    needed = {"dropout": "p", "bernoulli": "p", "randint": "high"}.get(arguments.op)
+    if needed and not given(needed):
+        raise ValueError(f"--op {arguments.op} needs --{needed}")
+    if given("input") == given("shape"):
+        raise ValueError("give one of --shape and --input")
+    if given("input") and given("packed"):
+        raise ValueError("--packed is for a mask, but with --input the output is written")
+    if given("global_shape") != given("origin"):
+        raise ValueError("--global-shape and --origin go together")
+
+
+def _dropout(arguments: argparse.Namespace, place: dict[str, Any]) -> tuple[Array, str]:
+    """Return what to write, and the tensor's type."""
+    if arguments.input is not None:
+        tensor = dumps.read(arguments.input, arguments.key)
+        dtype = arguments.dtype or tensor.dtype
+        x = tensor.values.astype(_arrays.dtype("--dtype", dtype))
+        return sd.dropout(x, arguments.p, bernoulli_noise=arguments.inplace, **place)[0], dtype
+    dtype = arguments.dtype or "float32"
+    shard = place["shard"] or sd.Shard(arguments.shape, [0] * len(arguments.shape))
+    spec = (arguments.p, arguments.profile, 0, arguments.inplace, shard.global_shape, shard.origin)
+    chosen = _core.DropoutOptions(*spec, place["seed"], place["offset"])
+    bits = np.empty(_core.dropout_mask_bytes(arguments.shape, chosen), np.uint8)
+    # With a shard, the strides play no part.
+    _core.dropout_mask(_core.Layout(dtype, arguments.shape, shard.origin), bits, chosen)
+    if arguments.packed:
+        return bits, dtype
+    kept = np.unpackbits(bits, count=math.prod(arguments.shape), bitorder="little")
+    return kept.view(np.bool_).reshape(arguments.shape), dtype
+
+
+def _bound(arguments: argparse.Namespace, name: str, default: int) -> Any:
+    text = getattr(arguments, name)
+    read = options.integer if arguments.op == "randint" else float
+    try:
+        return default if text is None else read(text)
+    except ValueError:
+        raise ValueError(f"--{name} is {text!r}; it is no bound for {arguments.op}") from None
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Write the file, and print where the offset then stands."""
+    _check(arguments)
+    profile = sd.Profile(arguments.profile)
+    shard = arguments.global_shape and sd.Shard(arguments.global_shape, arguments.origin)
+    seed, offset = _arguments.seed_and_offset(arguments.seed, arguments.offset)
+    place: dict[str, Any] = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
+    low, high = _bound(arguments, "low", 0), _bound(arguments, "high", 1)
+    operation, dtype, shape = arguments.op, arguments.dtype, arguments.shape
+    if operation == "dropout":
+        values, dtype = _dropout(arguments, place)
+        operation += "_inplace" if arguments.inplace else ""
+    elif operation == "rand":
+        values = sd.rand(shape, dtype=dtype, low=low, high=high, **place)
+    elif operation == "randn":
+        values = sd.randn(shape, dtype=dtype, **place)
+    elif operation == "randint":
+        values = sd.randint(low, high, shape, dtype=dtype, **place)
+    else:
+        values = sd.bernoulli(arguments.p, shape, dtype=dtype, **place)
+
+    whole = arguments.global_shape or shape or values.shape
+    bounds = {"low": low, "high": high} if operation == "randint" else {}
+    increment = sd.offset_increment(operation, whole, profile=profile, dtype=dtype, **bounds)
+    if arguments.op == "dropout" and arguments.p in (0, 1):  # F.dropout then draws nothing
+        increment = 0
+    if values.dtype.name == "bfloat16":  # which .npy cannot name
+        values = values.astype(np.float32)
+    with arguments.out.open("wb") as file:
+        np.save(file, values)
+    result = {
+        "file": str(arguments.out),
+        "shape": list(values.shape),
+        "dtype": values.dtype.name,
+        "profile": profile.name,
+        "next_offset": (offset + increment) % _arguments.UINT64_LIMIT,
+    }
+    summary = "wrote {file}: {dtype} {shape} from {profile}; the next offset is {next_offset}"
+    print(json.dumps(result) if arguments.json else summary.format(**result))
+    return 0

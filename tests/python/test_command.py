@@ -1,0 +1,293 @@
+"""The `samedice` command."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import samedice as sd
+from samedice._command import progress
+from samedice._command.main import main
+
+N = 1_200_000  # past the first pass of every named GPU
+H100 = ["h100", "h100-sxm", "h200"]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder; gives its exit code and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more):
+        try:
+            code = main([*line.split(), *more])
+        except SystemExit as stop:
+            code = stop.code
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def identify(command):
+    def run(line, p=0.25):
+        code, text = command(f"identify -p {p} --seed 7 --offsets 50 --json {line}")
+        assert code in (0, 1), text
+        result = json.loads(text)
+        assert code == (0 if result["matches"] else 1)
+        return [(m["offset"], m["profiles"]) for m in result["matches"]] or result["nearest"]
+
+    return run
+
+
+def dropout(x, profile="h100", p=0.25, offset=48, **options):
+    return sd.dropout(x, p, seed=7, offset=offset, profile=profile, **options)
+
+
+def test_help_and_info(command):
+    code, text = command("--help")
+    assert code == 0
+    assert all(word in text for word in ("info", "mask", "identify", "exit codes"))
+    assert command("")[0] == 2
+    assert all(word in command("info")[1] for word in (sd.info()["isa"], *sd.Profile.names()))
+    assert json.loads(command("info --json")[1])["version"] == sd.__version__
+
+
+def test_it_runs_as_a_module_with_numpy_alone(tmp_path):
+    for name in ("torch", "ml_dtypes", "safetensors"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    x = torch.from_numpy(dropout(np.ones(999, "f4"), "portable")[0]).bfloat16()
+    safetensors.torch.save_file({"x": x}, tmp_path / "x.safetensors")
+    path = os.pathsep.join([str(tmp_path), *map(os.path.abspath, sys.path)])
+    line = f"-m samedice identify {tmp_path}/x.safetensors -p 0.25 --seed 7"
+    options = {"env": {**os.environ, "PYTHONPATH": path}, "text": True, "timeout": 120}
+    assert "offset 48: portable\n" in subprocess.check_output(
+        [sys.executable, *line.split()], **options
+    )
+
+
+AT = {"seed": 7, "offset": 48, "profile": "h100"}
+X = sd.randn((6, 100), seed=0)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("-p 0.25 --shape 6,100", dropout(X)[0] != 0),
+        ("-p 0.25 --shape 6x100 --dtype float16", dropout(X.astype("f2"))[0] != 0),
+        ("-p 0.25 --shape 600 --packed --inplace", dropout(X, bernoulli_noise=True)[1]),
+        ("-p 0.25 --shape 2,9 --global-shape 6,100 --origin 1,3", dropout(X)[0][1:3, 3:12] != 0),
+        ("-p 0.25 --input x.npy", dropout(X)[0]),
+        ("--op rand --shape 9 --low -1", sd.rand(9, low=-1, **AT)),
+        ("--op randn --shape 9 --dtype bfloat16", sd.randn(9, dtype="bfloat16", **AT).astype("f4")),
+        ("--op randint --shape 9 --high 5", sd.randint(0, 5, 9, **AT)),
+        ("--op bernoulli --shape 9 -p 0.5", sd.bernoulli(0.5, 9, **AT)),
+    ],
+)
+def test_mask(command, line, expected):
+    np.save("x.npy", X)
+    code, text = command(
+        f"mask -o out.npy --seed 7 --offset 48 {line} --profile", "NVIDIA H100 80GB HBM3"
+    )
+    assert (code, "next offset is 52" in text) == (0, True), text
+    np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("-p 0.1 --shape 4 --profile h101", "rtx-4090"),
+        ("-p 0.1 --shape 4 --profile H100 --offset 1", "multiple of 4"),
+        ("-p 0.1 --shape 4,-1", "list of sizes"),
+        ("-p 2 --shape 4", "p is 2"),
+        ("--shape 4", "needs --p"),
+        ("-p 0.1", "--shape"),
+        ("--op rand --shape 4 -p 0", "does not apply"),
+        ("--op randint --shape 4 --high 1.5", "--high is '1.5'"),
+        ("-p 0.1 --shape 4 --origin 0", "go together"),
+        ("-p 0.1 --shape 4 -o missing/out.npy", "No such file"),
+    ],
+)
+def test_mask_with_bad_arguments(command, line, words):
+    code, text = command(f"mask -o out.npy --seed 0 {line}")
+    assert (code, words in text, os.listdir()) == (2, True, []), text
+
+
+def test_identify_reads_every_format(identify):
+    out, bits = dropout(np.ones(N, "f4"))
+    tensor = torch.from_numpy(out)
+    np.save("out.npy", out.astype(">f4"))
+    np.save("mask.npy", out != 0)
+    np.save("bytes.npy", (out != 0).astype("u1"))
+    np.save("bits.npy", bits)
+    np.save("words.npy", bits.view("<u4"))
+    np.savez_compressed("both.npz", x=X, out=out)
+    torch.save(tensor, "out.pt")
+    torch.save({"step": 3, "dump": {"out": tensor}}, "nested.pt")
+    safetensors.torch.save_file({"mask": tensor != 0, "x": tensor}, "both.safetensors")
+    bits.tofile("bits.bin")
+    for line in (
+        *(
+            "out.npy",
+            "mask.npy",
+            "bytes.npy",
+            "bits.npy",
+            "words.npy --packed",
+            "both.npz --key out",
+        ),
+        *(
+            "out.pt",
+            "nested.pt",
+            "both.safetensors --key mask",
+            "bits.bin",
+            f"bits.bin --shape {N}",
+        ),
+    ):
+        assert identify(line) == [(48, H100)], line
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "profiles"),
+    [
+        (np.ones(N, "f4"), {"profile": "portable", "offset": 49}, ["portable"]),
+        (np.ones(N, "f4"), {"profile": "portable-7"}, ["portable-7"]),
+        (np.ones(N, "f4"), {"profile": "h20"}, ["ascend-950", "h20"]),
+        (np.ones(N, "f4"), {"profile": "h20", "bernoulli_noise": True}, ["h20"]),
+        (np.ones(N + 1, "f4"), {"profile": "t4", "p": 1e-4}, ["t4"]),
+        (np.ones(N + 2, "f4")[2:], {"profile": "a100", "p": 0.9}, ["a100"]),
+        (np.ones(N, ml_dtypes.bfloat16), {"profile": "t4"}, ["t4"]),
+        (np.ones(N, "f2"), {"profile": "v100@2.6"}, ["v100"]),
+        (np.ones(N), {"profile": "l4"}, ["l4"]),
+        (np.ones(N), {"profile": "l4", "bernoulli_noise": True}, ["l4"]),
+        (np.ones((1000, 1200), "f4").T, {"profile": "b200"}, ["b200"]),
+    ],
+)
+def test_identify_knows_every_kernel(identify, x, options, profiles):
+    np.save("out.npy", dropout(x, **options)[0])
+    assert identify("out.npy", options.get("p", 0.25)) == [(options.get("offset", 48), profiles)]
+
+
+def test_a_small_tensor_fits_all_devices_at_the_last_of_100000_offsets(command, identify):
+    dropout(np.ones(1001, "f4"), offset=399_996)[1].tofile("bits")
+    assert identify("bits --shape 1001 --offsets 100000") == [(399_996, sd.Profile.names()[2:])]
+    assert identify("bits --first-offset 399990 --profile H100") == [(399_996, ["h100"])]
+    assert "no nearer than chance" in command("identify bits -p 0.25 --seed 7 --offsets 9")[1]
+    assert "but p is 0.5" in command("identify bits -p 0.5 --seed 7 --offsets 9")[1]
+
+
+@pytest.mark.parametrize("flipped", [0, 5, 1_100_003])
+def test_identify_says_where_the_nearest_first_differs(command, identify, flipped):
+    mask = dropout(np.ones(N, "f4"))[0] != 0
+    mask[[flipped, N - 1]] ^= True
+    np.save("mask.npy", mask.reshape(-1, 1000))
+    nearest = identify("mask.npy")
+    assert (nearest["profiles"], nearest["offset"], nearest["differences"]) == (H100, 48, 2)
+    assert nearest["index"] == list(divmod(flipped, 1000))
+    code, text = command("identify mask.npy -p 0.25 --seed 7 --offsets 50")
+    assert (code, f"first differs at element {flipped} " in text) == (1, True)
+
+
+def test_a_gpu_without_a_name_is_nearest_to_one_with_the_same_start(identify):
+    np.save("out.npy", dropout(np.ones(N, "f4"), "cuda-20x1024")[0])
+    nearest = identify("out.npy")
+    assert nearest["offset"] == 48
+    assert 0 <= nearest["first_difference"] - 4 * 20 * 1024 < 30
+    assert identify("out.npy --profile cuda-20x1024") == [(48, ["cuda-20x1024"])]
+
+
+def test_identify_leaves_out_elements_that_were_zero_already(command, identify):
+    x = np.maximum(sd.randn(N, seed=0), 0)
+    x[:5000], x[5000:5100] = 0, np.inf
+    np.save("x.npy", x)
+    np.save("out.npy", dropout(x)[0])
+    assert identify("out.npy --input x.npy") == [(48, H100)]
+    assert "pass --input" in command("identify out.npy -p 0.25 --seed 7 --offsets 50")[1]
+
+
+class RunsCode:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def write_samples():
+    tensor = torch.from_numpy(dropout(X)[0])
+    np.save("x.npy", tensor)
+    np.savez("x.npz", tensor)
+    torch.save(tensor, "x.pt")
+    safetensors.torch.save_file({"x": tensor}, "x.safetensors")
+    return ["x.npy", "x.npz", "x.pt", "x.safetensors"]
+
+
+def test_unsuitable_files_get_the_cause(command):
+    write_samples()
+    np.save("objects.npy", np.array([RunsCode()]))
+    torch.save(RunsCode(), "objects.pt")
+    torch.save({"a": torch.ones(2), "b": torch.ones(2)}, "two.pt")
+    torch.save({"step": 3}, "none.pt")
+    torch.save(torch.eye(3).to_sparse(), "sparse.pt")
+    arrays = {"text": ["a"], "complex": [1j], "counts": [0, 1, 2], "ones": [1.0] * 99, "empty": []}
+    for name, values in arrays.items():
+        np.save(name, values)
+    for name, data in {"x.csv": b"0,1\n", "short.bin": b"\7" * 9, "nothing.bin": b""}.items():
+        with open(name, "wb") as file:
+            file.write(data)
+    for line, words in {
+        "objects.npy": "could run code",
+        "objects.pt": "could run code",
+        "two.pt": "--key (or --input-key): a, b",
+        "two.pt --key c": "no tensor named 'c'",
+        "none.pt": "holds no tensor",
+        "sparse.pt": "no dense tensor",
+        "text.npy": "real numbers",
+        "complex.npy": "complex128",
+        "counts.npy": "not a mask",
+        "ones.npy": "known to be dropped",
+        "empty.npy": "no elements",
+        "x.csv": "pass --packed",
+        "short.bin --shape 100": "truncated",
+        "nothing.bin": "is empty",
+        "missing.npy": "No such file",
+        ".": "directory",
+        "x.npy --input ones.npy": "shape [6, 100]",
+        "x.npy --profile h101": "rtx-4090",
+        "x.npy -p 1": "--p is 1",
+    }.items():
+        code, text = command(f"identify -p 0.25 --seed 7 {line}")
+        assert (code, words in text) == (2, True), text
+    assert not os.path.exists("ran")
+
+
+def test_damaged_files_never_crash_it(command):
+    random = np.random.default_rng(0)
+    for name in write_samples():
+        whole = np.fromfile(name, "u1")
+        line = f"identify {name} -p 0.25 --seed 7 --offsets 1 --profile portable"
+        for length in (1, 3, 7, 9, 40, 200, whole.size - 1):
+            whole[:length].tofile(name)
+            code, text = command(line)
+            assert (code, "truncated" in text) == (2, True), (length, text)
+        for _ in range(60):
+            damaged = whole.copy()
+            damaged[random.integers(-150, 150, 2)] = random.integers(0, 256, 2)
+            damaged.tofile(name)
+            assert command(line)[0] in (1, 2)
+
+
+def test_a_long_search_shows_a_progress_bar_on_a_terminal(command, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    np.save("out.npy", dropout(X)[0])
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    assert "%" not in command("identify out.npy -p 0.25 --seed 7 --offsets 50")[1]
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    assert command("identify out.npy -p 0.25 --seed 7 --offsets 50")[0] == 0
+    assert "100%" in sys.stderr.getvalue()
