@@ -4,6 +4,7 @@ VENV ?= build/venv
 PYTEST_FLAGS ?=
 PYTHON_BENCHMARKS += benchmarks/python/torch_speed.py
 PYTHON_BENCHMARKS += benchmarks/python/linear_cross_entropy.py
+PYTHON_BENCHMARKS += benchmarks/python/random_speed.py
 
 PIP := $(VENV)/bin/python -m pip --disable-pip-version-check
 PYTHON_TOOLS := $(VENV)/.samedice-tools

@@ -7,6 +7,8 @@ from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d
 from samedice.torch._dropout_modules import Dropout, Dropout1d, Dropout2d, Dropout3d
 from samedice.torch._linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
 from samedice.torch._outputs import set_cache_limit
+from samedice.torch._random import bernoulli, normal_, rand, randint, randn, uniform_
+from samedice.torch._replay import ReplayError, replay
 from samedice.torch._token_stats import TokenStats, linear_token_stats, token_stats
 from samedice.torch._transformers import fuse_causal_lm
 
@@ -18,9 +20,11 @@ __all__ = [
     "Dropout3d",
     "LinearCrossEntropyLoss",
     "Profile",
+    "ReplayError",
     "Shard",
     "TokenStats",
     "accelerate",
+    "bernoulli",
     "cross_entropy",
     "dropout",
     "dropout1d",
@@ -29,6 +33,12 @@ __all__ = [
     "fuse_causal_lm",
     "linear_cross_entropy",
     "linear_token_stats",
+    "normal_",
+    "rand",
+    "randint",
+    "randn",
+    "replay",
     "set_cache_limit",
     "token_stats",
+    "uniform_",
 ]

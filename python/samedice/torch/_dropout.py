@@ -9,9 +9,9 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments
 from samedice._profile import Profile, Shard, profile_name, shard_lists
+from samedice.torch import _distributed, _generators, _routing, _tensors
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
-from samedice.torch import _generators, _routing, _tensors
 from samedice.torch._dropout_kernels import Spec
 
 
@@ -35,7 +35,8 @@ def dropout(
     neither `seed` nor `generator`, it follows `torch.manual_seed`.
 
     Args:
-        input: float32, float16, bfloat16 or float64, with any strides, on any device.
+        input: float32, float16, bfloat16 or float64, with any strides, on any device. A DTensor
+            gets the mask of its whole tensor, however it is split.
         p: The probability of dropping, in [0, 1].
         training: If false, the input is returned as it is.
         inplace: Whether to write the result over the input.
@@ -72,8 +73,12 @@ def dropout(
     axes = _arguments.axis_bits("shared_axes", shared_axes, input.dim())
     spec = Spec(p, "portable" if name is None else name, axes, bool(inplace), *shard_lists(shard))
 
-    position = _given_position(seed, offset, generator, spec)
-    if source is not None and source.profile == name:
+    position = given_position(seed, offset, generator, spec.profile)
+    if source is not None and source.profile != Profile(spec.profile).name:
+        source = None
+    if _distributed.is_distributed(input):
+        return _run_distributed(input, position, seed is not None, source, spec, save_mask)
+    if source is not None:
         position = source.reserve(kernels.offset_increment(input, spec))
     if input.dim() > _tensors.MAX_RANK and not axes and shard is None:
         out = _run(input.reshape(-1), position, spec, save_mask, False).view(input.shape)
@@ -81,8 +86,33 @@ def dropout(
     return _run(input, position, spec, save_mask, inplace)
 
 
-def _given_position(
-    seed: int | None, offset: int, generator: torch.Generator | None, spec: Spec
+def _run_distributed(
+    input: Tensor,
+    position: tuple[int, int] | None,
+    seeded: bool,
+    source: _routing.RandomSource | None,
+    spec: Spec,
+    save_mask: bool,
+) -> Tensor:
+    """Give each rank's block of a DTensor its part of the whole tensor's mask."""
+    if spec.global_shape is not None:
+        raise ValueError("shard was given for a DTensor, which knows its own")
+    if not _distributed.is_held_here(input):
+        return input
+    if source is None and not seeded:
+        position = _distributed.agreed(input, position, spec.profile)
+
+    def run(block: Tensor, shard: Shard) -> Tensor:
+        placed = spec._replace(global_shape=shard.global_shape, origin=shard.origin)
+        at = position if source is None else source.reserve(kernels.offset_increment(block, placed))
+        return _run(block, at, placed, save_mask, False)
+
+    out = _distributed.map_blocks(run, input)
+    return input.copy_(out) if spec.bernoulli_noise else out
+
+
+def given_position(
+    seed: int | None, offset: int, generator: torch.Generator | None, profile: str
 ) -> tuple[int, int] | None:
     """Return the seed and offset that the arguments ask for; None means the default generator."""
     if seed is not None:
@@ -91,7 +121,7 @@ def _given_position(
         return _arguments.seed_and_offset(seed, offset)
     if offset != 0:
         raise ValueError(f"offset is {offset!r}, but there is no seed; pass both or neither")
-    return None if generator is None else _draw_from(generator, spec.profile)
+    return None if generator is None else _draw_from(generator, profile)
 
 
 @torch.compiler.disable
@@ -100,8 +130,8 @@ def _draw_from(generator: torch.Generator, profile: str) -> tuple[int, int]:
         raise TypeError(f"generator is {generator!r}; it must be a torch.Generator")
     if _tensors.in_backward() and generator is not _generators.default_generator(generator.device):
         raise RuntimeError(
-            "dropout was given a generator during a backward pass. Activation checkpointing does "
-            "not restore it, so the mask would differ from the forward pass's. Pass seed and "
+            "a generator was given during a backward pass. Activation checkpointing does not "
+            "restore it, so the numbers would differ from the forward pass's. Pass seed and "
             "offset instead, or use the default generator."
         )
     return _generators.draw(generator, _generators.offset_step(profile))

@@ -43,6 +43,11 @@ def draw(generator: torch.Generator, step: int) -> tuple[int, int]:
     return generator.initial_seed(), offset - offset % step
 
 
+def draw_default(device: torch.device, profile: str) -> tuple[int, int]:
+    """Draw a seed and an offset for this profile from the device's default generator."""
+    return draw(default_generator(device), offset_step(profile))
+
+
 def to_tensor(*numbers: int) -> Tensor:
     """Store unsigned 64-bit numbers on the host."""
     # index() makes a symbolic number a constant: Inductor's own arithmetic stops at 63 bits.

@@ -1,0 +1,80 @@
+"""Time rand and randn against PyTorch's on one thread, and a search of `samedice identify`."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+import samedice as sd
+import samedice.torch as st
+
+COUNT = 25_000_000
+
+
+def best(steps: list[Callable[[], object]]) -> list[float]:
+    """Return each step's least time in ns an element. They take turns, to share any slow spell."""
+    times = [[timeit.timeit(step, number=1) for step in steps] for _ in range(7)]
+    return [1e9 * min(each) / COUNT for each in zip(*times, strict=True)]
+
+
+def verdict(target: str, met: bool) -> str:
+    """Return a cell of the Target column."""
+    return target if met else f"{target}: MISSED"
+
+
+def draw_rows() -> None:
+    """Print the rows for rand and randn, into a new tensor and into one that was used before."""
+    used, source = torch.zeros(COUNT), torch.ones(COUNT)
+    print("| 25 M float32, ns an element | PyTorch | samedice | a copy | Speed-up | Target |")
+    print("|---|---|---|---|---|---|")
+    for name, fill, std, target in (("rand", "uniform_", 12**-0.5, 5), ("randn", "normal_", 1, 3)):
+        for kind, theirs, ours, copy in (
+            (
+                "new tensor",
+                functools.partial(getattr(torch, name), COUNT),
+                functools.partial(getattr(st, name), COUNT, seed=0),
+                source.clone,
+            ),
+            (
+                "in place",
+                getattr(used, fill),
+                functools.partial(getattr(st, fill), used, seed=0),
+                functools.partial(used.copy_, source),
+            ),
+        ):
+            assert abs(float(ours().std()) - std) < 1e-3
+            peer, own, copied = best([theirs, ours, copy])
+            goal = verdict(f"at least {target}", peer >= target * own)
+            times = f"{peer:.2f} | {own:.2f} | {copied:.2f}"
+            print(f"| {name}, {kind} | {times} | {peer / own:.1f} | {goal} |")
+
+
+def identify_row() -> None:
+    """Print the time of the command, start-up included, for a mask at the last offset it tries."""
+    out = sd.dropout(np.ones(COUNT, np.float32), 0.1, seed=0, offset=399_996, profile="h100")[0]
+    with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+        np.save(file.name, out != 0)
+        command = [sys.executable, "-m", "samedice", "identify", file.name, "-p=0.1", "--seed=0"]
+        start = time.perf_counter()
+        answer = subprocess.check_output(command, text=True)
+        seconds = time.perf_counter() - start
+    assert "offset 399996: h100, h100-sxm, h200" in answer
+    goal = verdict("target: under 5 s", seconds < 5)
+    print(
+        f"\nidentify, a mask of 25 M, all named profiles, 100,000 offsets: {seconds:.1f} s ({goal})"
+    )
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"  # for the command
+    torch.set_num_threads(1)
+    print(f"\n{sd.info()['isa']}, one thread, PyTorch {torch.__version__}\n")
+    draw_rows()
+    identify_row()
