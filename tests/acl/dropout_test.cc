@@ -83,23 +83,30 @@ TEST_F(AclDropout, ForwardAndBackwardMatchTheReferenceInAnyLayoutAndType) {
   }
 }
 
-TEST_F(AclDropout, NeitherPassTouchesTheMaskAtZeroOrOne) {
+TEST_F(AclDropout, V3AndDoMaskLeaveTheMaskAloneAtZeroAndOne) {
   const Values values{1, -2, infinity, NAN};
   Tensor x = Tensor::of(DType::f32, {4}, values);
   for (const double p : {0.0, 1.0}) {
     const Values want = p == 0 ? values : Values(4, 0);
     const Values garbage(16, 0x55);
     Tensor mask = Tensor::of(DType::u8, {16}, garbage);
-    std::vector<Tensor> out(4, Tensor(DType::f16, {4}));
+    std::vector<Tensor> out(2, Tensor(DType::f16, {4}));
     ok(dropout_v3(describe(x), p, 1, 0, describe(out[0]), describe(mask)));
     EXPECT_TRUE(identical(mask.values(), garbage));
     ok(run(aclnnDropoutDoMaskGetWorkspaceSize, aclnnDropoutDoMask, describe(x), describe(mask), p,
            describe(out[1])));
-    ok(run(aclnnDropoutBackwardGetWorkspaceSize, aclnnDropoutBackward, describe(x), describe(mask),
-           1 - p, describe(out[2])));
-    ok(run(aclnnDropoutBackwardGetWorkspaceSize, aclnnDropoutBackward, describe(x), describe(mask),
-           p == 0 ? 1 : infinity, describe(out[3])));
     for (const Tensor& each : out) EXPECT_TRUE(identical(each.values(), want));
+  }
+}
+
+TEST_F(AclDropout, BackwardAppliesItsMaskAtTheEndsOfTheScale) {
+  Tensor x = Tensor::of(DType::f32, {4}, {1, -2, 3, infinity});
+  Tensor mask = Tensor::of(DType::u8, {16}, Values(16, 0x55));
+  for (const double scale : {1.0, 0.0, infinity}) {
+    Tensor out(DType::f32, {4});
+    ok(run(aclnnDropoutBackwardGetWorkspaceSize, aclnnDropoutBackward, describe(x), describe(mask),
+           scale, describe(out)));
+    EXPECT_TRUE(identical(out.values(), scale == 1 ? Values{1, 0, 3, 0} : Values(4, 0)));
   }
 }
 

@@ -24,7 +24,7 @@ double probability(const char* name, double p) {
   return p;
 }
 
-// V3 writes no mask at these two, so its backward pass must not read one.
+// V3 writes no mask at these two, so DoMask, its backward pass, must not read one.
 bool needs_mask(const DropoutOptions& options) { return options.p != 0 && options.p != 1; }
 
 DropoutOptions for_call(DropoutOptions options, const Call& call) {
@@ -127,15 +127,16 @@ Plan plan_v3(Operands operands, double p, std::int64_t seed, std::int64_t offset
   return plan;
 }
 
-Plan plan_masking(Operands operands, MaskLength length, const DropoutOptions& options) {
+Plan plan_masking(Operands operands, MaskLength length, const DropoutOptions& options,
+                  bool reads_mask) {
   enum { input, mask_in, out };
   Plan plan(std::move(operands));
   plan.elements = use_input_and_output(plan.operands[input], plan.operands[out]);
   const Mask mask(plan, mask_in, length);
-  plan.kernel = [mask, options](const Call& call) {
+  plan.kernel = [mask, options, reads_mask](const Call& call) {
     const View from = call.operands[input].view();
     const View to = call.operands[out].view();
-    if (!needs_mask(options)) return dropout(from, to, for_call(options, call));
+    if (!reads_mask) return dropout(from, to, for_call(options, call));
     mask.read(call,
               [&](auto bytes) { dropout_backward(from, bytes, to, for_call(options, call)); });
   };
@@ -194,8 +195,8 @@ aclnnStatus aclnnDropoutDoMaskGetWorkspaceSize(const aclTensor* self, const aclT
     Operands operands = find_operands(
         {{"self", self, Role::input}, {"mask", mask, Role::input}, {"out", out, Role::output}});
     // V3's profile, so that the gradient is scaled by the very number that the forward pass used.
-    return plan_masking(std::move(operands), MaskLength::at_least,
-                        {.p = probability("prob", prob), .profile = ascend_profile()});
+    const DropoutOptions options{.p = probability("prob", prob), .profile = ascend_profile()};
+    return plan_masking(std::move(operands), MaskLength::at_least, options, needs_mask(options));
   });
 }
 
@@ -210,8 +211,8 @@ aclnnStatus aclnnDropoutBackwardGetWorkspaceSize(const aclTensor* gradOutput, co
     if (!(scale >= 1 || scale == 0)) {
       refuse("scale", to_text(scale), "1 / (1 - p), which is at least 1, or 0 for p = 1");
     }
-    return plan_masking(std::move(operands), MaskLength::exact,
-                        {.p = scale == 0 ? 1 : 1 - 1 / scale});
+    const DropoutOptions options{.p = scale == 0 ? 1 : 1 - 1 / scale};
+    return plan_masking(std::move(operands), MaskLength::exact, options, options.p != 1);
   });
 }
 
