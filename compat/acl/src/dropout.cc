@@ -195,7 +195,8 @@ aclnnStatus aclnnDropoutDoMaskGetWorkspaceSize(const aclTensor* self, const aclT
     Operands operands = find_operands(
         {{"self", self, Role::input}, {"mask", mask, Role::input}, {"out", out, Role::output}});
     // V3's profile, so that the gradient is scaled by the very number that the forward pass used.
-    const DropoutOptions options{.p = probability("prob", prob), .profile = ascend_profile()};
+    const samedice::DropoutOptions options{.p = probability("prob", prob),
+                                           .profile = ascend_profile()};
     return plan_masking(std::move(operands), MaskLength::at_least, options, needs_mask(options));
   });
 }
@@ -211,7 +212,7 @@ aclnnStatus aclnnDropoutBackwardGetWorkspaceSize(const aclTensor* gradOutput, co
     if (!(scale >= 1 || scale == 0)) {
       refuse("scale", to_text(scale), "1 / (1 - p), which is at least 1, or 0 for p = 1");
     }
-    const DropoutOptions options{.p = scale == 0 ? 1 : 1 - 1 / scale};
+    const samedice::DropoutOptions options{.p = scale == 0 ? 1 : 1 - 1 / scale};
     return plan_masking(std::move(operands), MaskLength::exact, options, options.p != 1);
   });
 }
