@@ -11,10 +11,13 @@ PYTHON_TOOLS := $(VENV)/.samedice-tools
 PYTHON_PACKAGE := $(VENV)/.samedice-package
 PYTHON_PACKAGE_SOURCES := pyproject.toml CMakeLists.txt \
   $(shell find cmake include src python -type f -not -name '*.pyc' -not -name '*.so')
+HAS_VENV_AND_HEADERS := 'import ensurepip, sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 
 .PHONY: test-python test-python-git lint-python bench-python demo-python
 
 $(PYTHON_TOOLS): python/requirements-dev.txt
+	@tools/install-packages.sh $(BUILD_PACKAGES) git
+	@$(PYTHON) -c $(HAS_VENV_AND_HEADERS) 2>/dev/null || tools/install-packages.sh python3-venv python3-dev
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) install --quiet --requirement $<
 	touch $@
@@ -29,7 +32,7 @@ $(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
 test-python: $(PYTHON_PACKAGE) test-python-git
 	$(VENV)/bin/python -m pytest --quiet $(PYTEST_FLAGS)
 
-# Installs the last commit. Unoptimised and without SIMD, it builds in a third of the time, and it
+# Installs the last commit. Unoptimised and without SIMD, it builds quickly, and it
 # must then warn of the missing kernels.
 test-python-git: $(PYTHON_TOOLS)
 ifneq ($(wildcard .git),)
