@@ -11,12 +11,13 @@ BENCH_PACKAGES := $(TEST_PACKAGES) libbenchmark-dev librandom123-dev
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2)
 build = cmake --build build/$(1) -j $(JOBS) $(if $(2),--target $(2))
 check = ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error $(2)
+COMMA := ,
 TESTING := -DSAMEDICE_TESTS=ON -DSAMEDICE_EXAMPLES=ON -DSAMEDICE_WERROR=ON
 # Quick to compile; the SIMD kernels keep their own, higher level.
 LIGHT := -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O1
 
 .PHONY: demo install test test-cpp test-sanitizers test-threads test-arm bench bench-cpp lint \
-        lint-cpp format clean everything-configured
+        lint-cpp format clean
 .NOTPARALLEL:
 
 demo:
@@ -33,11 +34,9 @@ install:
 
 test: test-cpp test-python
 
-everything-configured:
-	@tools/install-packages.sh $(BENCH_PACKAGES)
-	$(call configure,test,$(TESTING) -DSAMEDICE_BENCHMARKS=ON)
-
-test-cpp: everything-configured
+test-cpp:
+	@tools/install-packages.sh $(TEST_PACKAGES)
+	$(call configure,test,$(TESTING))
 	$(call build,test)
 	$(call check,test)
 
@@ -46,7 +45,6 @@ test-sanitizers:
 	$(call configure,sanitizers,$(TESTING) $(LIGHT) -DSAMEDICE_SANITIZE=address$(COMMA)undefined)
 	$(call build,sanitizers)
 	$(call check,sanitizers)
-COMMA := ,
 
 # libgomp is not instrumented, so this covers the ACL layer's own threads with OpenMP's turned off.
 test-threads:
@@ -64,18 +62,21 @@ test-arm:
 bench: bench-cpp bench-python
 
 # BENCH_FLAGS=--benchmark_filter=dropout\|copy runs some of the cases.
-bench-cpp: everything-configured
-	$(call build,test,samedice_bench)
-	build/test/benchmarks/samedice_bench $(BENCH_FLAGS)
+bench-cpp:
+	@tools/install-packages.sh $(BENCH_PACKAGES)
+	$(call configure,release,-DSAMEDICE_BENCHMARKS=ON)
+	$(call build,release,samedice_bench)
+	build/release/benchmarks/samedice_bench $(BENCH_FLAGS)
 
 SOURCES = $(shell find include src compat python tests benchmarks examples -name '*.h' -o -name '*.cc' -o -name '*.c')
 
 lint: lint-cpp lint-python
 
-lint-cpp: everything-configured
-	@tools/install-packages.sh clang-format clang-tidy libomp-dev python3
+lint-cpp:
+	@tools/install-packages.sh $(BENCH_PACKAGES) clang-format clang-tidy libomp-dev python3
 	@clang-format --dry-run --Werror $(SOURCES)
-	tools/clang-tidy.sh build/test
+	$(call configure,lint,$(TESTING) -DSAMEDICE_BENCHMARKS=ON)
+	tools/clang-tidy.sh build/lint
 
 format:
 	@clang-format -i $(SOURCES)

@@ -78,7 +78,9 @@ const bool registered = [] {
   time_at_most(0, add_case("smoothed grad", {.smoothing = 0.1}), copy);
   time_at_most(0, add_case("grad", {.rows = 652, .classes = 50257}), copy);
   time_at_most(2.7, add_case("grad", {.dtype = DType::bf16}), copy_of(DType::bf16, 1024 * 32000));
-  time_at_most(4, add_case("grad", {.rows = 65536, .classes = 10}), long_rows);
+  const std::string short_rows = add_case("grad", {.rows = 65536, .classes = 10});
+  time_at_most(4, short_rows, long_rows);
+  speed_at_least(1.7, add_case("grad", {.rows = 65536, .classes = 10, .threads = 2}), short_rows);
   time_at_most(0, add_case("grad", {.rows = 8192, .classes = 100}), long_rows);
   time_at_most(0, add_case("grad", {.rows = 4096, .classes = 1000}), long_rows);
   speed_at_least(

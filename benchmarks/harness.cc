@@ -86,7 +86,6 @@ void print_table(const std::map<std::string, double>& times) {
 void add(const std::string& name, std::int64_t elements, const std::function<Work()>& prepare,
          int threads) {
   const auto work = std::make_shared<Work>();
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns it.
   benchmark::RegisterBenchmark(name.c_str(), [=](benchmark::State& state) {
     set_threads(threads);
     if (!*work) *work = prepare();

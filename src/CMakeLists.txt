@@ -54,6 +54,11 @@ target_compile_options(samedice PRIVATE -fno-math-errno -fno-trapping-math)
 # The compiler vectorises the distributions' scalar definitions.
 set_source_files_properties(cpu/simd/random.cc PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
+# Lets the library inline its own exported functions, which is much of a small call's time.
+target_compile_options(samedice PRIVATE -fno-semantic-interposition)
+if(SAMEDICE_SHARED)
+  target_link_options(samedice PRIVATE LINKER:-Bsymbolic-functions)
+endif()
 set_source_files_properties(ops/info.cc PROPERTIES
   COMPILE_DEFINITIONS SAMEDICE_VERSION="${PROJECT_VERSION}")
 # Option structs grow between minor versions, so each has its own binary interface.

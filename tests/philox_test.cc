@@ -98,7 +98,8 @@ TEST_P(Philox, LargeOutputsEqualSmallOnes) {
     std::vector<std::uint32_t> whole(7 * piece + 4), pieces(whole.size());
     philox(View(whole.data() + misalign, {7 * piece}));
     for (std::uint32_t k = 0; k < 7; ++k) {
-      philox(View(pieces.data() + misalign + k * piece, {piece}), {.counter = {k << 18}});
+      philox(View(pieces.data() + misalign + k * piece, {piece}),
+             {.counter = {k << 18}, .streaming = k % 2 == 1});
     }
     EXPECT_TRUE(whole == pieces);
   }

@@ -17,6 +17,9 @@ struct PhiloxOptions {
   // Not 0 selects stride mode: `out` is [rows, columns], and element (r, c) is number
   // r * stride + c of the sequence. Both stride and columns are multiples of 4, stride >= columns.
   std::int64_t stride = 0;
+  // A hint that `out` is one piece of a fill too large for the cache, and is best written around
+  // it.
+  bool streaming = false;
 };
 
 // Fills `out` (u32, i32 or f32) in row-major order. Number i is word i % 4 of the block at

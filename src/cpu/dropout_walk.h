@@ -18,7 +18,7 @@ class DropoutWalk {
  public:
   // Small enough that the loads started for one tile are still in flight while the next is drawn.
   // A multiple of every instruction set's step.
-  static constexpr std::int64_t tile = 3072;
+  static constexpr std::int64_t tile = 1536;
 
   DropoutWalk(const math::KeepRule& rule, const std::uint8_t* stored, std::int64_t first,
               const Axes<1>& positions)

@@ -38,11 +38,12 @@ void write_run(PhiloxKernels::Fill fill, const PhiloxSequence& sequence, std::in
 
 }  // namespace
 
-void philox(const PhiloxSequence& sequence, const plan::Positions& positions, const View& out) {
+void philox(const PhiloxSequence& sequence, const plan::Positions& positions, const View& out,
+            bool streaming) {
   const auto& kernels = active_kernels<PhiloxKernels>();
   const PhiloxKernels::Fill fill = out.dtype == DType::f32 ? kernels.floats : kernels.words;
   const Axes<2> axes = Axes<2>(out.shape, {&positions.strides, &out.strides}).joined<0, 1>();
-  const bool stream = worth_streaming(out);
+  const bool stream = streaming || worth_streaming(out);
   const std::int64_t count = axes.count();
   constexpr std::int64_t unit = 1024;  // keeps each thread's start on a cache line and a block
   parallel_for(math::ceil_div(count, unit), threads_for(count, 1 << 14), Schedule::even,

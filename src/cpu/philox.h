@@ -31,6 +31,7 @@ inline std::int64_t blocks_before_carry(math::Counter counter) {
   return (std::int64_t{1} << 32) - math::low_word(counter.low);
 }
 
-void philox(const PhiloxSequence& sequence, const plan::Positions& positions, const View& out);
+void philox(const PhiloxSequence& sequence, const plan::Positions& positions, const View& out,
+            bool streaming);
 
 }  // namespace samedice::cpu

@@ -56,7 +56,8 @@ void run_with(const plan::Softmax& plan, RowOperator& op, const Arguments&... ar
   for (int i = 0; i < threads; ++i) workers.emplace_back(arguments...);
   const Targets targets(plan);
 
-  parallel_for(chunks, threads, Schedule::dynamic, [&](int index, auto begin, auto end) {
+  const Schedule schedule = plan.skips_rows ? Schedule::dynamic : Schedule::even;
+  parallel_for(chunks, threads, schedule, [&](int index, auto begin, auto end) {
     Worker& worker = workers[index];
     RowBlock block;
     for (std::int64_t chunk = begin; chunk < end; ++chunk) {

@@ -87,16 +87,16 @@ math::Scaling dropout_scaling(DType dtype, const DropoutOptions& options, Pass p
   // The fused kernel is not launched at p = 1: its output is a tensor of +0.
   if (options.p == 1) return {0, cuda && (uses_noise(options) || pass == Pass::backward)};
 
-  const double exact = 1 / (1 - options.p);
   if (uses_noise(options)) {
     // The noise tensor has the input's type, and so the scale is rounded to that.
     return plan::visit_floating(dtype, [&]<class T>(T) {
-      const auto scale = static_cast<plan::RealFor<T>>(exact);
+      const auto scale = static_cast<plan::RealFor<T>>(1 / device_keep(dtype, options.p));
       return math::Scaling{math::widen(math::narrow<T>(scale)), true};
     });
   }
   // Autograd hands PyTorch's backward kernel a scale that can be one ulp from the forward one.
-  if (family == Family::portable || (cuda && pass == Pass::backward)) return {exact, cuda};
+  if (family == Family::portable || (cuda && pass == Pass::backward))
+    return {1 / (1 - options.p), cuda};
   return {1 / device_keep(dtype, options.p), cuda};
 }
 

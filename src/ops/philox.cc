@@ -30,7 +30,7 @@ void philox(const View& out, const PhiloxOptions& options) {
   cpu::philox({join(options.key[0], options.key[1]),
                {join(counter[0], counter[1]), join(counter[2], counter[3])},
                options.rounds},
-              positions, out);
+              positions, out, options.streaming);
 }
 
 }  // namespace samedice

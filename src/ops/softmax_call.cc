@@ -205,6 +205,7 @@ plan::TargetScan SoftmaxCall::scan_targets(bool tolerate) const {
                scan.first_bad_row, "; it must be in [0, ", plan_.total_classes,
                "), or equal ignore_index (", plan_.ignore_index, ")");
   }
+  plan_.skips_rows = scan.totals.count < static_cast<double>(element_count(plan_.row_shape));
   return scan;
 }
 

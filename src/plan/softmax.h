@@ -23,6 +23,7 @@ struct Softmax {
   ConstView target;
   bool probabilities = false;
   std::int64_t ignore_index = 0;
+  bool skips_rows = false;  // some target is ignored or bad
   std::optional<ConstView> weight;
   double smoothing = 0;
 

@@ -23,7 +23,7 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
 
 // Follow with TEST_P(Suite, ...).
 #define SAMEDICE_ISA_SUITE(Suite)                                                       \
-  using Suite = ::samedice::test::OnEachIsa;                                            \
+  typedef ::samedice::test::OnEachIsa Suite;                                            \
   INSTANTIATE_TEST_SUITE_P(Isa, Suite, testing::ValuesIn(::samedice::available_isas()), \
                            [](const auto& isa) { return std::string(name_of(isa.param)); })
 

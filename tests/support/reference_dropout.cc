@@ -96,7 +96,7 @@ std::vector<double> reference_apply(const std::vector<double>& values,
   const DType real = to == DType::f64 ? DType::f64 : held;
   double scale = 1 / (1 - options.p);
   if (options.bernoulli_noise) {
-    scale = rounded(rounded(scale, held), from);
+    scale = rounded(rounded(1 / rounded(1 - options.p, held), held), from);
   } else if (family == Family::ascend || (family == Family::cuda && !backward)) {
     scale = 1 / rounded(1 - options.p, held);
   }

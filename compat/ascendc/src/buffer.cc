@@ -32,16 +32,18 @@ void Buffer::fill(const Fill& fill) {
   if (exposed_) data();
 }
 
-void Buffer::copy_out(std::uint64_t offset, std::uint64_t bytes, std::byte* out) {
+void Buffer::copy_out(std::uint64_t offset, std::uint64_t bytes, std::byte* out, bool streaming) {
   constexpr std::uint64_t word = sizeof(std::uint32_t);
   if (pending_ && pending_->offset == offset && reinterpret_cast<std::uintptr_t>(out) % word == 0) {
+    PhiloxOptions options = pending_->options;
+    options.streaming = streaming;
     if (bytes == pending_->bytes()) {
-      philox(View(out, pending_->layout), pending_->options);
+      philox(View(out, pending_->layout), options);
       return;
     }
     if (bytes < pending_->bytes() && bytes % word == 0 && pending_->options.stride == 0) {
       const Layout prefix(pending_->layout.dtype, {static_cast<std::int64_t>(bytes / word)});
-      philox(View(out, prefix), pending_->options);
+      philox(View(out, prefix), options);
       return;
     }
   }

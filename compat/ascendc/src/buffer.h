@@ -38,7 +38,7 @@ class Buffer {
   // The same for a pointer that the kernel keeps, after which no fill may be put off.
   std::byte* expose();
   void fill(const Fill& fill);
-  void copy_out(std::uint64_t offset, std::uint64_t bytes, std::byte* out);
+  void copy_out(std::uint64_t offset, std::uint64_t bytes, std::byte* out, bool streaming = false);
   void destroy();
 
   State state = State::free;

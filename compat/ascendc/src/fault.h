@@ -15,6 +15,7 @@ struct Block {
   bool launched = false;  // false in a kernel that was called as a plain function
   bool halted = false;    // set by a fault; global memory is left alone from then on
   std::string fault;
+  std::uint64_t bytes_out = 0;  // copied to global memory so far
 };
 
 Block& this_block();

@@ -58,7 +58,7 @@ class Launch {
     Block& block = this_block();
     Block outer = std::move(block);
     for (std::int64_t index = next_++; index < blocks_; index = next_++) {
-      block = Block{index, blocks_, true, false, {}};
+      block = Block{index, blocks_, true, false, {}, 0};
       guarded("kernel", kernel_);
       if (!block.halted) continue;
       const std::lock_guard lock(mutex_);
