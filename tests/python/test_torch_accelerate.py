@@ -155,27 +155,30 @@ def attention_cases():
     blind_row[2] = False
     bias = torch.randn(2, 1, 6, 9).masked_fill(~blind_row, -torch.inf)
     return [
-        {},
-        {"is_causal": True, "scale": 0.3},
-        {"attn_mask": blind_row},
-        {"attn_mask": bias},
-        {"enable_gqa": True},
+        (6, 9, {}),
+        (6, 9, {"is_causal": True, "scale": 0.3}),
+        (300, 300, {"is_causal": True}),
+        (257, 150, {"is_causal": True}),
+        (130, 301, {"is_causal": True}),
+        (6, 9, {"attn_mask": blind_row}),
+        (6, 9, {"attn_mask": bias}),
+        (6, 9, {"enable_gqa": True}),
     ]
 
 
-@pytest.mark.parametrize("options", attention_cases())
+@pytest.mark.parametrize(("queries", "keys", "options"), attention_cases())
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_attention_is_pytorchs_with_our_mask(options, dtype):
+def test_attention_is_pytorchs_with_our_mask(queries, keys, options, dtype):
     heads = 2 if "enable_gqa" in options else 4
-    shapes = [(2, 4, 6, 8), (2, heads, 9, 8), (2, heads, 9, 8)]
+    shapes = [(2, 4, queries, 8), (2, heads, keys, 8), (2, heads, keys, 8)]
     inputs = [torch.randn(shape).to(dtype).requires_grad_() for shape in shapes]
-    upstream = torch.randn(2, 4, 6, 8).to(dtype)
+    upstream = torch.randn(shapes[0]).to(dtype)
     with st.accelerate():
         out = seeded(scaled_dot_product_attention, *inputs, dropout_p=0.25, **options)
 
     # With the identity for values, attention returns its weights.
     q, k, v = wide = [tensor.detach().double().requires_grad_() for tensor in inputs]
-    identity = torch.eye(9).double().expand(2, heads, 9, 9)
+    identity = torch.eye(keys).double().expand(2, heads, keys, keys)
     weights = F.scaled_dot_product_attention(q, k, identity, **options)
     exact = seeded(st.dropout, weights, 0.25) @ v.repeat_interleave(4 // heads, 1)
 

@@ -12,7 +12,12 @@ from torch import Tensor
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _generators, _routing, _tensors
 from samedice.torch._dropout import dropout
+from samedice.torch._dropout_kernels import Spec
 from samedice.torch._dropout_ops import input_gradient
+
+# Narrower bands skip more, but their matrix products are less efficient.
+_LEAST_BAND = 128
+_MOST_BANDS = 8
 
 
 class _DroppedProduct(torch.autograd.Function):
@@ -22,15 +27,16 @@ class _DroppedProduct(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, value: Tensor, p: float) -> Tensor:
-        ctx.spec = kernels.Spec(p, "portable", 0, False, None, None)
+    def forward(
+        ctx: Any, weights: Tensor, value: Tensor, position: tuple[int, int], spec: Spec
+    ) -> Tensor:
         mask = kernels.empty_mask(weights.shape, 0)
         ctx.save_for_backward(weights, value, mask)
-        seed, offset = _generators.draw(torch.default_generator, 1)
-        return kernels.forward_cpu(weights, seed, offset, ctx.spec, mask) @ value
+        ctx.spec = spec
+        return kernels.forward_cpu(weights, *position, spec, mask) @ value
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weights, value, mask = ctx.saved_tensors
         grad_weights = grad_value = None
         if ctx.needs_input_grad[1]:
@@ -39,14 +45,39 @@ class _DroppedProduct(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             grad_dropped = (grad @ value.mT).sum_to_size(weights.shape)
             grad_weights = input_gradient(grad_dropped, mask, ctx.spec)
-        return grad_weights, grad_value, None
+        return grad_weights, grad_value, None, None
 
 
-def _dropped_product(weights: Tensor, value: Tensor, p: float) -> Tensor:
-    direct = _tensors.is_direct(weights, value) and weights.dim() <= _tensors.MAX_RANK
-    if direct and _routing.random_source() is None:
-        return _DroppedProduct.apply(weights, value, p)
-    return dropout(weights, p) @ value
+def _weights(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
+    scores = query @ key.mT
+    if bias is not None:
+        scores = scores + bias if _tensors.is_transformed() else scores.add_(bias)
+    return scores.softmax(-1)
+
+
+def _attend_directly(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, p: float, is_causal: bool
+) -> Tensor:
+    """Attend with plain CPU tensors. Causal attention skips most of the keys that it may not see.
+
+    It takes the queries in bands. Each band is a shard of the weights, so the mask is the whole's.
+    """
+    position = _generators.draw(torch.default_generator, 1)
+    queries, keys = query.shape[-2], key.shape[-2]
+    band = max(_LEAST_BAND, math.ceil(queries / _MOST_BANDS)) if is_causal else queries
+    if bias is None or band >= queries:
+        spec = Spec(p, "portable", 0, False, None, None)
+        return _DroppedProduct.apply(_weights(query, key, bias), value, position, spec)
+
+    parts = []
+    for index, rows in enumerate(query.split(band, -2)):
+        start, end = index * band, (index + 1) * band
+        weights = _weights(rows, key[..., :end, :], bias[start:end, :end])
+        batch = weights.shape[:-2]
+        origin = (*[0] * len(batch), start, 0)
+        spec = Spec(p, "portable", 0, False, (*batch, queries, keys), origin)
+        parts.append(_DroppedProduct.apply(weights, value[..., :end, :], position, spec))
+    return torch.cat(parts, -2)
 
 
 def _additive_mask(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -89,10 +120,13 @@ def attention(
         bias, blind = _additive_mask(attn_mask, wide)
 
     with torch.autocast(kind, enabled=False):
-        scores = (query * scale) @ key.mT
-        if bias is not None:
-            scores = scores + bias if _tensors.is_transformed() else scores.add_(bias)
-        weights = scores.softmax(-1)
-        del scores
-        out = _dropped_product(weights, value, dropout_p)
+        query = query * scale
+        if (
+            _tensors.is_direct(query, key, value, bias)
+            and max(query.dim(), key.dim()) <= _tensors.MAX_RANK
+            and _routing.random_source() is None
+        ):
+            out = _attend_directly(query, key, value, bias, float(dropout_p), is_causal)
+        else:
+            out = dropout(_weights(query, key, bias), dropout_p) @ value
     return (out if blind is None else out.masked_fill(blind, 0)).to(dtype)
