@@ -68,6 +68,7 @@ const bool registered = [] {
     const std::string suffix = threads == 2 ? "/2 threads" : "";
     const auto prepare = []() -> Work { return [out = output_floats()] { native(out); }; };
     add("ascendc/native" + suffix, large, prepare, threads);
+    add_kernel(1.05, 65504, threads, suffix);  // about the most that a uint16_t count allows
     add_kernel(1.05, 32768, threads, suffix);
   }
   add_kernel(0, 8192, 1, "");

@@ -83,6 +83,9 @@ const bool registered = [] {
   time_at_most(
       1.2, add_case("odd shard", {.shape = {97276, 257}, .shard = Shard{{97276, 1001}, {0, 333}}}),
       whole);
+  time_at_most(
+      1.2, add_case("odd shard", {.shape = {24390, 1025}, .shard = Shard{{24390, 4001}, {0, 333}}}),
+      whole);
   speed_at_least(1.7,
                  add_case("portable", {.dtype = DType::bf16, .shape = {1 << 18}, .threads = 2}),
                  add_case("portable", {.dtype = DType::bf16, .shape = {1 << 18}}));

@@ -234,6 +234,18 @@ TEST_P(CrossEntropyEdge, ABadTargetCanBeMadeNanInstead) {
   }
 }
 
+TEST(CrossEntropyInput, TheFirstBadTargetOfManyRowsIsNamed) {
+  set_threads(2);
+  const Tensor target =
+      Tensor::of(DType::i32, {40000}, with(with(Values(40000, 1), 20001, 7), 39000, -5));
+  EXPECT_TRUE(refuses([&] { cross_entropy_totals(target.view(), 2); }, Error::Kind::index,
+                      {"target is 7 in row 20001"}));
+  const Tensor weight = Tensor::of(DType::f32, {2}, {1, 0.5});
+  const TargetTotals totals =
+      cross_entropy_totals(target.view(), 2, {.weight = weight.view(), .bad_target_is_nan = true});
+  EXPECT_TRUE(identical({totals.weight, totals.count}, {19999, 39998}));
+}
+
 TEST(CrossEntropyInput, IsRefusedWithNothingWritten) {
   Tensor logits = Tensor::of(DType::f32, {2, 3}, {1, 2, 3, 4, 5, 6});
   const Tensor target = Tensor::of(DType::i64, {2}, {0, 1});

@@ -86,6 +86,7 @@ std::int64_t chunk_count(const plan::Softmax& plan) {
 }
 
 void run_softmax(const plan::Softmax& plan, RowOperator& op) {
+  active_isa();  // may throw, which a thread must not
   if (!plan.logits) return run_with<NoLogits>(plan, op);
   if (plan.logits->dtype == DType::f64) {
     const SoftmaxPass<double> pass(plan, kernels_for<SoftmaxKernels<double>, Isa::plain>(),

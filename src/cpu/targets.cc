@@ -1,7 +1,9 @@
 #include "cpu/targets.h"
 
 #include <algorithm>
+#include <vector>
 
+#include "cpu/parallel.h"
 #include "cpu/vectorized.h"
 
 namespace samedice::cpu {
@@ -30,13 +32,12 @@ void Targets::weights(const std::int64_t* targets, std::int64_t count, double* t
   });
 }
 
-plan::TargetScan Targets::scan() const {
+plan::TargetScan Targets::scan(std::int64_t begin, std::int64_t end) const {
   constexpr std::int64_t block = 256;
   plan::TargetScan scan;
-  for (std::int64_t begin = 0, rows = element_count(plan_.row_shape); begin < rows;
-       begin += block) {
+  for (; begin < end; begin += block) {
     std::int64_t targets[block];
-    const std::int64_t count = std::min(block, rows - begin);
+    const std::int64_t count = std::min(block, end - begin);
     read(begin, count, targets);
     std::int64_t ignored = 0;
     std::int64_t bad = 0;
@@ -56,6 +57,30 @@ plan::TargetScan Targets::scan() const {
   }
   if (!plan_.weight) scan.totals.weight = scan.totals.count;
   return scan;
+}
+
+plan::TargetScan Targets::scan() const {
+  constexpr std::int64_t piece = 8192;  // fixed, so that the sum of weights has one order
+  const std::int64_t rows = element_count(plan_.row_shape);
+  if (rows <= piece) return scan(0, rows);
+  active_isa();  // may throw, which a thread must not
+  std::vector<plan::TargetScan> parts(math::ceil_div(rows, piece));
+  parallel_for(std::ssize(parts), threads_for(rows, piece), Schedule::even,
+               [&](int, std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t i = begin; i < end; ++i)
+                   parts[i] = scan(i * piece, std::min(rows, (i + 1) * piece));
+               });
+  plan::TargetScan whole;
+  for (const plan::TargetScan& part : parts) {
+    whole.totals.weight += part.totals.weight;
+    whole.totals.count += part.totals.count;
+    if (whole.bad_count == 0) {
+      whole.first_bad_row = part.first_bad_row;
+      whole.first_bad_value = part.first_bad_value;
+    }
+    whole.bad_count += part.bad_count;
+  }
+  return whole;
 }
 
 }  // namespace samedice::cpu

@@ -34,6 +34,8 @@ class Targets {
   plan::TargetScan scan() const;
 
  private:
+  plan::TargetScan scan(std::int64_t begin, std::int64_t end) const;
+
   const plan::Softmax& plan_;
   RowReader values_;
 };

@@ -183,7 +183,8 @@ template <class In, class Out, bool multiplies>
 void apply_as(const In* input, Out* out, std::int64_t count, const std::uint8_t* bits,
               std::int64_t bit, const ApplyOptions& options) {
   constexpr std::int64_t step = 32;
-  constexpr std::int64_t prefetch_distance = 4096;
+  constexpr std::int64_t prefetch_distance =
+      6144;  // the next tile, which arrives while its bits are drawn
   constexpr bool any_nan = !std::is_same_v<In, BFloat16>;
   const VF scale = splat(static_cast<float>(options.scaling.scale));
   const Store kind = store_kind(out, options.stream);

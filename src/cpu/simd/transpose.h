@@ -6,15 +6,39 @@
 
 namespace samedice::cpu::simd {
 
-// Each step rotates the bits of an element's number by one, and log2(lanes) swap its two halves.
+// The even (or odd) 128-bit quarters or halves of a, then those of b.
+template <bool odd>
+SAMEDICE_INLINE VF alternate_blocks(VF a, VF b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return VF{_mm512_shuffle_f32x4(a.raw, b.raw, odd ? 0xDD : 0x88)};
+#else
+  return odd ? hn::ConcatUpperUpper(df, b, a) : hn::ConcatLowerLower(df, b, a);
+#endif
+}
+
+// First each 4 x 4 block in place, with shuffles that stay within 128 bits, then the blocks.
 SAMEDICE_INLINE void transpose(VF (&square)[lanes]) {
 #pragma GCC unroll 4
-  for (int step = 1; step < lanes; step *= 2) {
+  for (int k = 0; k < lanes; k += 4) {
+    VF* const four = square + k;
+    const V64 pairs[] = {hn::BitCast(d64, hn::InterleaveLower(df, four[0], four[1])),
+                         hn::BitCast(d64, hn::InterleaveLower(df, four[2], four[3])),
+                         hn::BitCast(d64, hn::InterleaveUpper(df, four[0], four[1])),
+                         hn::BitCast(d64, hn::InterleaveUpper(df, four[2], four[3]))};
+#pragma GCC unroll 2
+    for (int j = 0; j < 4; j += 2) {
+      four[j] = hn::BitCast(df, hn::InterleaveLower(d64, pairs[j], pairs[j + 1]));
+      four[j + 1] = hn::BitCast(df, hn::InterleaveUpper(d64, pairs[j], pairs[j + 1]));
+    }
+  }
+#pragma GCC unroll 2
+  for (int step = 4; step < lanes; step *= 2) {
     VF next[lanes];
 #pragma GCC unroll 8
     for (int k = 0; k < lanes / 2; ++k) {
-      next[k] = hn::ConcatEven(df, square[2 * k + 1], square[2 * k]);
-      next[k + lanes / 2] = hn::ConcatOdd(df, square[2 * k + 1], square[2 * k]);
+      const int first = k / 4 * 8 + k % 4;
+      next[k] = alternate_blocks<false>(square[first], square[first + 4]);
+      next[k + lanes / 2] = alternate_blocks<true>(square[first], square[first + 4]);
     }
 #pragma GCC unroll 16
     for (int k = 0; k < lanes; ++k) square[k] = next[k];
