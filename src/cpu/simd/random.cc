@@ -47,8 +47,7 @@ SAMEDICE_INLINE void draw_groups(const BlockList& list, const Halves& lows, cons
   const std::int64_t count = list.blocks;
   const void* destination = list.destination;
   const std::int64_t bytes = list.bytes_per_block;
-  std::int64_t index = 0;
-  const auto run = [&](auto size) SAMEDICE_INLINE_LAMBDA {
+  const auto run = [&](auto size, std::int64_t index) SAMEDICE_INLINE_LAMBDA {
     constexpr int groups = decltype(size)::value;
     Blocks blocks[groups];
 #pragma GCC unroll 8
@@ -68,10 +67,12 @@ SAMEDICE_INLINE void draw_groups(const BlockList& list, const Halves& lows, cons
       }
     }
   };
-  while (count - index > (philox_groups - 1) * blocks_per_vector) {
-    run(std::integral_constant<int, philox_groups>());
+  constexpr std::int64_t most = philox_groups * blocks_per_vector;
+  std::int64_t done = 0;
+  for (; count - done > most - blocks_per_vector; done += most) {
+    run(std::integral_constant<int, philox_groups>(), done);
   }
-  while (index < count) run(std::integral_constant<int, 1>());
+  for (; done < count; done += blocks_per_vector) run(std::integral_constant<int, 1>(), done);
 }
 
 template <int rounds>
