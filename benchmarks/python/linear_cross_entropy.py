@@ -4,6 +4,7 @@ Every figure is of a forward and a backward pass, allocation included.
 """
 
 import argparse
+import functools
 import multiprocessing
 import re
 import statistics
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +24,7 @@ from samedice.torch._linear_products import has_bfloat16_products
 THREADS = 2
 TOKENS, WIDTH, CLASSES = 2048, 768, 50257
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+SLOW_PEER = "F.linear_cross_entropy, default options"  # timed once: it takes several times as long
 Problem = tuple[Tensor, Tensor, Tensor]
 
 
@@ -30,10 +33,10 @@ def eager(h: Tensor, w: Tensor, target: Tensor) -> Tensor:
     return functional.cross_entropy(functional.linear(h, w), target)
 
 
-def chunked(h: Tensor, w: Tensor, target: Tensor) -> Tensor:
-    """Use PyTorch's own fused loss, with the chunks that it picks."""
-    options = torch.nn.LinearCrossEntropyOptions()
-    return functional.linear_cross_entropy(h, w, target, options=options)
+def chunked(**options: Any) -> Loss:
+    """Return PyTorch's own fused loss."""
+    chosen = torch.nn.LinearCrossEntropyOptions(**options)
+    return functools.partial(functional.linear_cross_entropy, options=chosen)
 
 
 def per_token(h: Tensor, w: Tensor, target: Tensor) -> Tensor:
@@ -69,16 +72,19 @@ def verdict(holds: bool, target: str) -> str:
 def times(ways: dict[str, Loss], data: Problem, rounds: int) -> dict[str, float]:
     """Check each way against the first, then return its median time. They take turns."""
     reference = None
+    samples: dict[str, list[float]] = {name: [] for name in ways}
     for name, loss in ways.items():
+        start = time.perf_counter()
         found = tuple(each.float() for each in step(loss, data))
+        if name == SLOW_PEER:
+            samples[name].append(time.perf_counter() - start)
         reference = reference or found
         if max(errors(found, reference)) > (1e-4 if data[0].dtype == torch.float32 else 3e-2):
             raise SystemExit(f"{name} gives other gradients than {next(iter(ways))}")
-    samples: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(rounds):
-        for name, loss in ways.items():
+        for name in (name for name in ways if name != SLOW_PEER):
             start = time.perf_counter()
-            step(loss, data)
+            step(ways[name], data)
             samples[name].append(time.perf_counter() - start)
     return {name: statistics.median(each) for name, each in samples.items()}
 
@@ -96,12 +102,17 @@ def report_time(dtype: torch.dtype, rounds: int) -> None:
     tokens = bfloat16_tokens() if dtype == torch.bfloat16 else TOKENS
     ways: dict[str, Loss] = {"eager": eager, "torch.compile": torch.compile(eager, dynamic=False)}
     if hasattr(functional, "linear_cross_entropy"):
-        ways["F.linear_cross_entropy"] = chunked
+        ways[SLOW_PEER] = chunked()
+        # With as much memory for logits as ours has, and products in the inputs' type.
+        rows = 2048 // dtype.itemsize
+        ways[f"F.linear_cross_entropy, {rows} rows"] = chunked(
+            batch_chunk_size=rows, acc_policy="compact"
+        )
     ours: dict[str, Loss] = {"samedice": st.linear_cross_entropy, "samedice, per token": per_token}
     seconds = times(ways | ours, problem(dtype, tokens), rounds)
     print(f"\n{dtype}, seconds")
     for name, each in seconds.items():
-        print(f"  {name:24}{each:7.2f}")
+        print(f"  {name:42}{each:7.2f}")
     gain = seconds["eager"] / seconds["samedice"]
     least = min(seconds[name] for name in ways) / seconds["samedice"]
     print(f"  {gain:.2f} times as fast as eager {verdict(gain >= 1.1, '1.1')}")
@@ -159,10 +170,47 @@ def report_error() -> None:
         print(f"  {name}: {a:.4e} against eager's {b:.4e} {verdict(a <= b, 'no larger')}")
 
 
+def float64_loss(logits: Tensor, labels: Tensor, **_: Any) -> Tensor:
+    """Take a causal model's loss in float64."""
+    return functional.cross_entropy(logits[:, :-1].double().flatten(0, 1), labels[:, 1:].flatten())
+
+
+def report_curves() -> None:
+    """Print how far distilgpt2's loss curves drift apart in 30 steps of 64 tokens."""
+    import transformers  # noqa: PLC0415 (slow, and the memory figures need none of it)
+
+    name = "distilbert/distilgpt2"
+    text = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(text, verbose=False)["input_ids"]
+
+    def curve(switch: Callable[[Any], object]) -> Tensor:
+        model = transformers.AutoModelForCausalLM.from_pretrained(name).train()
+        switch(model)
+        torch.manual_seed(0)
+        optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
+        losses = []
+        for batch in torch.tensor(tokens[: 30 * 64]).view(30, 2, 32):
+            loss = model(batch, labels=batch).loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.item())
+        return torch.tensor(losses)
+
+    fused, plain = curve(st.fuse_causal_lm), curve(lambda _: None)
+    exact = curve(lambda model: setattr(model, "loss_function", float64_loss))
+    apart, mine, theirs = (
+        (a - b).abs().max() for a, b in ((fused, plain), (fused, exact), (plain, exact))
+    )
+    print(f"\n{name}, largest difference in loss over 30 steps")
+    print(f"  samedice from eager: {apart:.2e} {verdict(bool(apart <= 1e-4), '1e-4')}")
+    print(f"  from a run with a float64 loss: samedice {mine:.2e}, eager {theirs:.2e}")
+
+
 def main() -> None:
     """Run the parts that are asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["f32", "bf16", "memory", "error"])
+    parser.add_argument("--only", choices=["f32", "bf16", "memory", "error", "curves"])
     parser.add_argument("--rounds", type=int, default=3, help="timed runs of each way")
     arguments = parser.parse_args()
     torch.set_num_threads(THREADS)
@@ -174,6 +222,7 @@ def main() -> None:
         "bf16": lambda: report_time(torch.bfloat16, arguments.rounds),
         "memory": report_memory,
         "error": report_error,
+        "curves": report_curves,
     }
     for name, report in parts.items():
         if arguments.only in (None, name):

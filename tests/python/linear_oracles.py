@@ -1,8 +1,9 @@
 """The fused operators from stored float64 logits, and ways to compare with them."""
 
-import oracles
 import torch
 from torch.nn import functional as F
+
+import oracles
 
 
 def logits_of(h, w, linear_bias=None):

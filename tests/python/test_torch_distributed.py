@@ -5,19 +5,19 @@ import functools
 import itertools
 import random
 
-import linear_oracles as exact
-import oracles
 import pytest
 import torch
-from linear_oracles import TOLERANCE, assert_near, evaluate, layer
-from ranks import Ranks
 from torch import distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
+import linear_oracles as exact
+import oracles
 import samedice.torch as st
+from linear_oracles import TOLERANCE, assert_near, evaluate, layer
+from ranks import Ranks
 
 EVERYTHING = {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0, "logit_scale": 0.7}
 
@@ -179,8 +179,8 @@ def on_rank_bad_input_raises_everywhere():
             assert_near([st.linear_cross_entropy(**good, group=group)], [expected], 1e-6)
     with pytest.raises(ValueError, match="reduction is 'max'"):
         st.cross_entropy(h, target, reduction="max" if dist.get_rank() else "sum", group=group)
+    loss = st.cross_entropy(h.requires_grad_(), target, group=group)
     with pytest.raises(RuntimeError, match="no second derivative"):
-        loss = st.cross_entropy(h.requires_grad_(), target, group=group)
         torch.autograd.grad(loss, h, create_graph=True)
 
 
@@ -219,7 +219,7 @@ def on_rank_dtensors(shape, layouts):
         actual = [each.full_tensor() if isinstance(each, DTensor) else each for each in actual]
         assert_near(actual, evaluate(true, *(t for t, _ in pairs), exact=True), 1e-5)
 
-    for (by_row, by_class), reduction in itertools.product(layouts, ["mean", "none"]):
+    def check_layout(by_row, by_class, reduction):
         options = {"reduction": reduction, "weight": torch.rand(11), **EVERYTHING}
         shared = distribute_tensor(target, mesh, by_row) if reduction == "mean" else target
         check(
@@ -249,6 +249,9 @@ def on_rank_dtensors(shape, layouts):
             lambda x: exact.token_stats(x, target),
             (logits, classes_on(2)),
         )
+
+    for layout, reduction in itertools.product(layouts, ["mean", "none"]):
+        check_layout(*layout, reduction)
 
 
 def on_rank_bad_target_with_dtensors():

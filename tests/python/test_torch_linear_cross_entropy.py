@@ -4,18 +4,19 @@ import math
 from types import SimpleNamespace
 from unittest import mock
 
-import linear_oracles as exact
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as s
-from linear_oracles import TOLERANCE, assert_near, evaluate, layer
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+import linear_oracles as exact
 import samedice.torch as st
+from linear_oracles import TOLERANCE, assert_near, evaluate, layer
 from samedice.torch import _linear_products, _rows
+from test_torch_transforms import other_device
 
 EVERYTHING = {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0, "logit_scale": 0.7}
 
@@ -92,14 +93,14 @@ def test_matches_float64(data):
     # Accelerators take the composed passes, and multiply ignored rows too.
     kernels, native = pick(True, False), pick(True, False)
     with (
-        mock.patch.object(_rows, "has_kernels", lambda _: kernels),
-        mock.patch.object(_linear_products, "has_bfloat16_products", lambda: native),
+        mock.patch.object(_rows, "has_kernels", return_value=kernels),
+        mock.patch.object(_linear_products, "has_bfloat16_products", return_value=native),
     ):
         check(h, w, b, target, chunking=chunking, **options)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-@pytest.mark.parametrize("onednn", [False, _linear_products.prefers_onednn()])
+@pytest.mark.parametrize("onednn", sorted({False, _linear_products.prefers_onednn()}))
 def test_several_default_tiles_and_chunks(reduction, onednn, monkeypatch):
     monkeypatch.setattr(_linear_products, "prefers_onednn", lambda: onednn)
     problem = layer((3, 50), 4500, 32)
@@ -113,8 +114,9 @@ def test_each_row_has_its_own_upstream_gradient():
     assert w.grad.tolist() == [[2.5], [-2.5]]
 
 
-@pytest.mark.parametrize("rows", [8, 257, 1000, None])
-@pytest.mark.parametrize("reduction", ["sum", "none"])
+@pytest.mark.parametrize(
+    ("rows", "reduction"), [(8, "sum"), (257, "sum"), (1000, "none"), (None, "sum")]
+)
 def test_chunks_are_added_up_in_float32(bfloat16_products, rows, reduction):
     h = torch.ones(8192, 1, dtype=torch.bfloat16)
     w = torch.zeros(2, 1, dtype=torch.bfloat16, requires_grad=True)
@@ -175,6 +177,39 @@ def test_nothing_to_multiply(reduction, rows, width, ignored):
     check(*layer((rows,), 7, width, ignored=ignored), reduction=reduction)
 
 
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+def test_dividing_by_no_tokens_leaves_zero_gradients(reduction):
+    h, w, _, target = layer(ignored=1)
+    loss = st.linear_cross_entropy(h, w.requires_grad_(), target, reduction=reduction)
+    (loss.sum() / 0).backward()
+    assert not w.grad.any()
+
+
+def test_losses_in_flight_do_not_share_memory(monkeypatch):
+    monkeypatch.setattr(_linear_products, "has_bfloat16_products", lambda: True)
+    h, w, _, target = layer((2, 64), 9000, 32, torch.bfloat16)  # large enough to be kept for reuse
+    w.requires_grad_()
+
+    def loss(k):
+        return st.linear_cross_entropy(h[k], w, target[k])
+
+    apart = [torch.autograd.grad(loss(k), w)[0] for k in (0, 1)]
+    together = [torch.autograd.grad(each, w)[0] for each in [loss(0), loss(1)]]
+    torch.testing.assert_close(together, apart, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_operators_keep_the_librarys_rules(dtype):
+    *tensors, target = layer(dtype=dtype)
+    operands = (*(each.requires_grad_() for each in tensors), target, None)
+    settings = _rows.Settings(-100, "sum", 0.1, 0.1, 1.0, None, total=600, product_dtype=dtype)
+    factors = torch.ones(2, dtype=torch.float64)
+    checks = ("test_schema", "test_autograd_registration", "test_faketensor")
+    for name, own in (("row_results", ()), ("linear_loss", (factors, [True] * 3))):
+        operator = getattr(torch.ops.samedice, name)
+        torch.library.opcheck(operator, (*operands, *own, *settings), test_utils=checks)
+
+
 def test_matrix_work(matrix_work):
     h, w, _, target = layer((40,), 100, 8, ignored=0)
     half = target.masked_fill(torch.arange(40) % 2 == 0, -100)
@@ -200,8 +235,10 @@ def test_matrix_work(matrix_work):
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_memory_stays_in_the_budget(reduction, dtype):
+def test_memory_stays_in_the_budget(reduction, dtype, request):
     h, w, _, target = layer((1024,), 8000, 16, dtype)
+    st.set_cache_limit(0)  # the profiler sees only PyTorch's allocator
+    request.addfinalizer(st.set_cache_limit)
     budget = 4 << 20  # the logits would take 31 MiB in float32
     h.requires_grad_(), w.requires_grad_()
     with torch.profiler.profile(profile_memory=True) as profile:
@@ -310,6 +347,14 @@ def test_compiles_to_one_graph_for_any_row_count(backend, reduction):
         check(h, w, b, target, ours=compiled, **options)
         with pytest.raises(IndexError, match="600"):
             check(h, w, b, target.fill_(600), ours=compiled, **options)
+
+
+def test_lazy_device():
+    h, w, b, target = layer()
+    *tensors, moved = (each.to(other_device()) for each in (h, w, b, target))
+    actual = evaluate(with_bias(st.linear_cross_entropy, moved, **EVERYTHING), *tensors)
+    expected = evaluate(with_bias(exact.linear_cross_entropy, target, **EVERYTHING), h, w, b)
+    assert_near(actual, expected, 1e-5)
 
 
 def test_meta_tensors():

@@ -1,15 +1,15 @@
 import math
 from unittest import mock
 
-import linear_oracles as exact
-import oracles
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as s
-from linear_oracles import TOLERANCE, assert_near, evaluate, layer
 
+import linear_oracles as exact
+import oracles
 import samedice.torch as st
+from linear_oracles import TOLERANCE, assert_near, evaluate, layer
 from samedice.torch import _rows
 
 
@@ -44,7 +44,7 @@ def test_matches_float64(data):
         (fused, (h, w, b)),
         (lambda x: st.token_stats(x, target, **options), (logits,)),
     ):
-        with mock.patch.object(_rows, "has_kernels", lambda _: kernels):
+        with mock.patch.object(_rows, "has_kernels", return_value=kernels):
             actual = evaluate(ours, *tensors)
         expected = evaluate(true, *tensors, exact=True)
         wide = torch.promote_types(dtype, torch.float32)

@@ -3,7 +3,7 @@
 Imported only when a DTensor is seen, since `torch.distributed.tensor` is slow to load.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -27,7 +27,7 @@ def whole(tensor: Any) -> Any:
 
 
 def data_parallel_parameter(tensor: Any) -> Any:
-    """Gather a parameter that meets each rank's own rows. Its gradient is their mean, as in FSDP."""
+    """Gather a parameter for each rank's own rows. Its gradient is their mean, as in FSDP."""
     if not isinstance(tensor, DTensor):
         return tensor
     mesh = tensor.device_mesh
@@ -59,7 +59,7 @@ class Layout:
         self._splitting = splitting[-1] if splitting else None
         self.group = self.mesh.get_group(splitting[-1]) if splitting else None
 
-    def _placements(self, others: list[Placement], splitting: Placement) -> list[Placement]:
+    def _placements(self, others: Sequence[Placement], splitting: Placement) -> list[Placement]:
         return [splitting if k == self._splitting else each for k, each in enumerate(others)]
 
     def _local(self, tensor: Tensor, placements: list[Placement], **options: Any) -> Tensor:
@@ -69,14 +69,14 @@ class Layout:
         self,
         operands: Operands,
         settings: Settings,
-        evaluate: Callable[[Operands, Settings], tuple[Tensor, ...]],
+        evaluate: Callable[[Operands, Settings], tuple[Any, ...]],
     ) -> tuple[Tensor, Tensor]:
         """Return the results and summaries of every row, from those of this rank's shards."""
         input, linear_weight, linear_bias, target, weight = operands
         last = input.dim() - 1
         axes = [_sharded_axis(input, k) for k in range(self.mesh.ndim)]
-        rows = [Replicate() if axis in (None, last) else Shard(axis or 0) for axis in axes]
-        rows = self._placements(rows, Replicate())
+        kept = [Replicate() if axis is None or axis == last else Shard(axis) for axis in axes]
+        rows = self._placements(kept, Replicate())
         by_class = self._placements(rows, Shard(last))
         if any(each.is_shard() for each in rows):  # else other groups would wait for this one
             _rows.check_targets(target, settings)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from samedice.torch import _rows
+from samedice.torch import _outputs, _rows
 from samedice.torch._linear_products import Products
 from samedice.torch._rows import Operands, Settings
 from samedice.torch._tensors import fresh, wide_dtype
 
-DEFAULT_BUDGET = 128 << 20
-FEWEST_TILE_CLASSES = 256
+_DEFAULT_BUDGET = 128 << 20
+_FEWEST_TILE_CLASSES = 256
 
 # Every chunk reads the whole weight and updates its whole gradient. With fewer rows than this, that
 # costs more than computing the logits a second time.
@@ -43,9 +43,11 @@ def _chunk_shape(
     limits = _CPU_LIMITS if operands.input.is_cpu else _ACCELERATOR_LIMITS
     classes, width = settings.classes_among(operands.columns), max(operands.input.shape[-1], 1)
     size, wide = products.dtype.itemsize, products.wide.itemsize
-    budget = settings.memory_budget or DEFAULT_BUDGET
+    budget = settings.memory_budget or _DEFAULT_BUDGET
+    if products.through_onednn:  # which allocates its own results, and leaves gaps in the heap
+        budget -= budget // 6
     class_bytes = 2 * width * wide  # a converted weight, and a product on its way to the sums
-    tile = min(limits.tile_classes, max(budget // 4 // class_bytes, FEWEST_TILE_CLASSES))
+    tile = min(limits.tile_classes, max(budget // 4 // class_bytes, _FEWEST_TILE_CLASSES))
     tile = max(min(tile, classes), 1)
     row_bytes = (classes if whole_rows else tile) * size + (tile + 3 * width) * wide
     rows = (budget - tile * class_bytes) // row_bytes
@@ -66,6 +68,14 @@ def _take(tensor: Tensor, rows: Tensor) -> Tensor:
         places.insert(0, rows % size)
         rows = rows // size
     return tensor[tuple(places)]
+
+
+def _clear(tile: Tensor, columns: Tensor) -> None:
+    """Zero one entry in each row of a 16-bit tile, if its column is in the tile."""
+    bits = tile.view(torch.int16)  # scatter_ would copy a floating tile to float32 and back
+    wanted = columns.unsqueeze(1)
+    inside = wanted.clamp(0, tile.shape[1] - 1)
+    bits.scatter_(1, inside, bits.gather(1, inside).masked_fill_(inside == wanted, 0))
 
 
 def empty_gradients(operands: Operands, needs: Sequence[bool], dtype: torch.dtype) -> list[Tensor]:
@@ -120,34 +130,49 @@ class Walk:
         if self._classes == 0:
             self._order = self._order[:0]
 
-        stored = self._classes if whole_rows else self._tile_classes
-        count = min(self._chunk_rows, len(self._order)) * stored
-        self._buffer = input.new_empty(count, dtype=self._products.dtype)
         self.gradients = empty_gradients(operands, needs, self._products.wide)
-        if input.is_cpu:
-            for tensor in (self._buffer, *self.gradients):
-                fresh(tensor)
+        stored = self._classes if whole_rows else self._tile_classes
+        self._buffer = self._allocate(min(self._chunk_rows, self._row_count) * stored)
         grad_input, grad_weight, grad_bias = self.gradients
         grad_input.zero_()
         grad_weight[self._classes if len(self._order) else 0 :].zero_()
         grad_bias.zero_()
 
+    def _allocate(self, count: int) -> Tensor:
+        """Return room for logits, and make it and the gradients cheap to write."""
+        input, dtype = self._operands.input, self._products.dtype
+        if not input.is_cpu:
+            return input.new_empty(count, dtype=dtype)
+        for gradient in self.gradients:
+            fresh(gradient)
+        if dtype == self._products.wide:
+            return fresh(input.new_empty(count, dtype=dtype))
+        # Beside 16-bit products, page faults take a fifth of the time, so this block is kept for
+        # the next call. It holds the weight's sums too, unless they are the caller's gradient.
+        sums = self.gradients[1]
+        inside = sums.numel() if self._weight.dtype == dtype else 0
+        block = _outputs.empty_like(sums.new_empty(()).expand(inside + count // 2 + 2))
+        if inside:
+            self.gradients[1] = block[:inside].view(sums.shape)
+        return block[inside:].view(dtype)
+
     def summaries(self, upstream: Tensor | None = None) -> Tensor:
         """Summarise the rows. With an upstream gradient that all share, make gradients too."""
         summaries = _rows.empty_summaries((self._row_count,), self._order.device)
         weight = self._operands.weight
+        # Nothing that a tile allocates may outlive it: between the products' freed results, even a
+        # small block keeps malloc from reusing them, which cost 60 MiB.
+        shape = (-(-self._classes // self._tile_classes), min(self._chunk_rows, len(self._order)))
+        parts = summaries.new_empty((*shape, _rows.FIELDS))
         for chunk in self._chunks():
-            tiles, parts = [], []
-            for tile in self._tiles(chunk):
-                parts.append(_rows.summarize(tile.logits, tile.target, weight, tile.settings))
-                tiles.append((tile.columns, tile.logits))
-            merged = _rows.merge(torch.stack(parts))
+            rows = len(chunk.rows)
+            for k, tile in enumerate(self._tiles(chunk)):
+                parts[k, :rows] = _rows.summarize(tile.logits, tile.target, weight, tile.settings)
+            merged = _rows.merge(parts[:, :rows])
             summaries.index_copy_(0, chunk.rows, merged)
             if upstream is not None:
-                stored = (self._tile(chunk, *tile) for tile in tiles)
-                self._differentiate(
-                    chunk, stored, merged, upstream[:, None].expand(-1, len(merged))
-                )
+                stored = self._tiles(chunk, computed=True)
+                self._differentiate(chunk, stored, merged, upstream[:, None].expand(-1, rows))
         return summaries.view(*self._row_shape, _rows.FIELDS)
 
     def differentiate(self, summaries: Tensor, upstream: Tensor) -> None:
@@ -171,23 +196,21 @@ class Walk:
     def _weight_tile(self, columns: slice) -> Tensor:
         return self._weight[columns].to(self._products.dtype).contiguous()
 
-    def _tile(self, chunk: _Chunk, columns: slice, logits: Tensor) -> _Tile:
-        target = chunk.target
-        if target is None:
-            target = _take(self._operands.target[..., columns], chunk.rows)
-        settings = self._settings._replace(first=self._settings.first + columns.start)
-        return _Tile(columns, logits, target, settings)
-
-    def _tiles(self, chunk: _Chunk) -> Iterator[_Tile]:
-        rows, whole_bias = len(chunk.rows), self._operands.linear_bias
+    def _tiles(self, chunk: _Chunk, computed: bool = False) -> Iterator[_Tile]:
+        rows, bias = len(chunk.rows), self._operands.linear_bias
         for first in range(0, self._classes, self._tile_classes):
             count = min(self._tile_classes, self._classes - first)
             columns = slice(first, first + count)
             start = first * rows if self._whole_rows else 0
             logits = self._buffer[start : start + rows * count].view(rows, count)
-            bias = None if whole_bias is None else whole_bias[columns].to(logits).contiguous()
-            self._products.logits(chunk.hidden, self._weight_tile(columns), bias, logits)
-            yield self._tile(chunk, columns, logits)
+            if not computed:
+                added = None if bias is None else bias[columns].to(logits).contiguous()
+                self._products.logits(chunk.hidden, self._weight_tile(columns), added, logits)
+            target = chunk.target
+            if target is None:
+                target = _take(self._operands.target[..., columns], chunk.rows)
+            settings = self._settings._replace(first=self._settings.first + first)
+            yield _Tile(columns, logits, target, settings)
 
     def _differentiate(
         self, chunk: _Chunk, tiles: Iterable[_Tile], summaries: Tensor, upstream: Tensor
@@ -202,9 +225,7 @@ class Walk:
         for columns, grad, target, settings in tiles:
             _rows.write_gradient(grad, target, weight, settings, summaries, upstream, grad)
             if apart is not None:
-                place = (apart - settings.first).unsqueeze(1)
-                inside = place.clamp(0, grad.shape[1] - 1)
-                grad.scatter_(1, inside, grad.gather(1, inside).masked_fill_(inside == place, 0))
+                _clear(grad, apart - settings.first)
             if needs_input:
                 products.accumulate(
                     grad_hidden, grad, self._weight_tile(columns), columns.start == 0

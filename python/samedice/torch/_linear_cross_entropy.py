@@ -118,7 +118,7 @@ def _many_logits(input: Tensor, weight: Tensor, bias: Tensor | None, shift: int)
         )
     if bias is not None and bias.shape != weight.shape[:-1]:
         raise ValueError(
-            f"linear_bias has shape {list(bias.shape)}; it must have shape {list(weight.shape[:-1])}"
+            f"linear_bias has shape {list(bias.shape)}; it must be {list(weight.shape[:-1])}"
         )
     logits = functional.linear(
         input, weight.flatten(0, -2), None if bias is None else bias.flatten()

@@ -48,17 +48,17 @@ class Products:
         self.wide = wide_dtype(wanted)
         native = not on_cpu or (wanted == torch.bfloat16 and has_bfloat16_products())
         self.dtype = wanted if native else self.wide
-        self._onednn = on_cpu and self.dtype == torch.float32 and prefers_onednn()
+        self.through_onednn = on_cpu and self.dtype == torch.float32 and prefers_onednn()
 
     def _product(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-        if self._onednn and a.numel() > 0 and b.numel() > 0:
+        if self.through_onednn and a.numel() > 0 and b.numel() > 0:
             product: Tensor = torch.ops.mkldnn._linear_pointwise(a, b.t(), bias, "none", [], "")
             return product
         return torch.mm(a, b) if bias is None else torch.addmm(bias, a, b)
 
     def logits(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
         """Apply the linear layer."""
-        if self._onednn:
+        if self.through_onednn:
             out.copy_(self._product(hidden, weight.t(), bias))
         elif bias is None:
             torch.mm(hidden, weight.t(), out=out)
@@ -67,7 +67,7 @@ class Products:
 
     def accumulate(self, sums: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
         """Add a product to `sums`; the first one replaces what is there."""
-        if self.dtype == self.wide and not self._onednn:
+        if self.dtype == self.wide and not self.through_onednn:
             sums.addmm_(a, b, beta=0 if first else 1)
         elif first:
             sums.copy_(self._product(a, b))

@@ -99,7 +99,11 @@ def target_weights(target: Tensor, weight: Tensor | None, settings: Settings) ->
 
 def _weighted(a: Tensor, b: Tensor) -> Tensor:
     """Multiply, except that no weight on an infinite term gives 0."""
-    return a * torch.where((a == 0) & b.isinf(), 0, b)
+    return a * torch.where((a == 0) & (b.abs() == torch.inf), 0, b)
+
+
+def _fields(summaries: Tensor) -> list[Tensor]:
+    return [summaries[..., k] for k in range(FIELDS)]  # unbind moves lazy tensors to the CPU
 
 
 def _shift_for(maximum: Tensor) -> Tensor:
@@ -118,7 +122,7 @@ def merge(parts: Tensor) -> Tensor:
     """Merge the summaries along the first axis, which are of disjoint runs of classes."""
     if len(parts) == 1:
         return parts[0]
-    maxima, sum_exp, target_logit, spread_sum, mass, entropy_sum, argmax = parts.unbind(-1)
+    maxima, sum_exp, target_logit, spread_sum, mass, entropy_sum, argmax = _fields(parts)
     maximum = maxima.amax(0)
     step = _shift_for(maxima) - _shift_for(maximum)
     factor = (maxima - _shift_for(maximum)).exp()
@@ -143,7 +147,7 @@ def _target_mass(target: Tensor, weight: Tensor | None, settings: Settings) -> T
 
 def results(summaries: Tensor, target: Tensor, weight: Tensor | None, settings: Settings) -> Tensor:
     """Return the results, stacked on the first axis, from the summaries of whole rows."""
-    maximum, sum_exp, target_logit, spread_sum, mass, entropy_sum, _ = summaries.unbind(-1)
+    maximum, sum_exp, target_logit, spread_sum, mass, entropy_sum, _ = _fields(summaries)
     log_sum = sum_exp.log()
     lse = maximum + log_sum
     log_prob = (target_logit - maximum) - log_sum
@@ -218,7 +222,7 @@ def _gradient_at(
     def column(value: Tensor) -> Tensor:
         return value.to(z.dtype).unsqueeze(-1)
 
-    maximum, sum_exp, _, _, mass, entropy_sum, _ = summaries.unbind(-1)
+    maximum, sum_exp, _, _, mass, entropy_sum, _ = _fields(summaries)
     d = z - column(_shift_for(maximum))
     p = d.exp() / column(sum_exp)
     if settings.stats:
@@ -275,7 +279,7 @@ def write_gradient(
     upstream: Tensor,
     out: Tensor,
 ) -> None:
-    """Write the gradient of the logits to `out`, which may be them. `upstream` is like `results`."""
+    """Write the logits' gradient to `out`, which may be them. `upstream` is like `results`."""
     if has_kernels(logits):
         arguments = _kernel_arguments(logits, target, weight, settings)
         arriving = [capsule(row) for row in upstream]

@@ -156,12 +156,12 @@ def checked_call(
 
 
 def _needs_logits(operands: Operands) -> bool:
-    """Tell whether a derivative is wanted that only the unfused operations have."""
+    """Tell whether only the unfused operations will do."""
+    # Lazy tensors have no views inside an operator, and so no buffer to reuse.
+    if _tensors.is_transformed() or operands.input.device.type in ("lazy", "xla"):
+        return True
     constants = operands.target, operands.weight
-    return _tensors.is_transformed() or (
-        torch.is_grad_enabled()
-        and any(each is not None and each.requires_grad for each in constants)
-    )
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in constants)
 
 
 def _local_results(operands: Operands, settings: Settings) -> tuple[Tensor, Tensor]:
@@ -188,7 +188,12 @@ def _factors(call: Call) -> Tensor:
 def _finish(call: Call, results: Tensor, summaries: Tensor) -> list[Tensor]:
     if call.settings.stats:
         kept = _rows.kept_rows(call.operands.target, call.settings)
-        outputs = [*results, torch.where(kept, summaries[..., -1].long(), -1)]
+        outputs = [
+            results[0],
+            results[1],
+            results[2],
+            torch.where(kept, summaries[..., -1].long(), -1),
+        ]
     else:
         outputs = [_rows_ops.weighted_loss(results, _factors(call), call.settings)]
     if call.padded_positions and call.settings.reduction == "none":
@@ -258,11 +263,8 @@ def run(
 
     `check` does all the checking, so that what it raises on one rank can be raised on the others.
     """
-    outputs: list[Tensor]
     if group is not None:
-        outputs = _run_split(check, group)
-    elif is_dtensor(input):
-        outputs = _run_sharded(check, input, linear_weight, class_axis)
-    else:
-        outputs = _run_here(check())
-    return outputs
+        return _run_split(check, group)
+    if is_dtensor(input):
+        return _run_sharded(check, input, linear_weight, class_axis)
+    return _run_here(check())

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from samedice.torch import _rows
+from samedice.torch import _outputs, _rows
 from samedice.torch._linear_chunks import Walk, empty_gradients
 from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import LIBRARY, fresh, is_direct, is_transformed, wide_dtype
+from samedice.torch._tensors import LIBRARY, is_direct, is_transformed, wide_dtype
 
 _OPERANDS = (
     "Tensor input, Tensor? linear_weight, Tensor? linear_bias, Tensor target, Tensor? weight"
@@ -96,15 +96,16 @@ def _row_gradients(
         walk = Walk(operands, settings, needs)
         walk.differentiate(summaries, upstream)
         return tuple(walk.gradients)
-    gradients = _fake_row_gradients(operands, needs, settings)
-    out = fresh(gradients[0]) if input.is_cpu else gradients[0]
+    out = _outputs.empty_like(input) if input.is_cpu else torch.empty_like(input)
     _rows.write_gradient(input, target, weight, settings, summaries, upstream, out)
-    return gradients
+    return out, input.new_empty(0), input.new_empty(0)
 
 
 def weighted_loss(results: Tensor, factors: Tensor, settings: Settings) -> Tensor:
     """Add the loss and the z-loss, each times its factor, and reduce them."""
-    loss, z_loss = (rows if settings.reduction == "none" else rows.sum() for rows in results)
+    loss, z_loss = (
+        results[k] if settings.reduction == "none" else results[k].sum() for k in (0, 1)
+    )
     return loss * factors[0] + z_loss * factors[1] if settings.z_loss else loss * factors[0]
 
 
@@ -178,12 +179,6 @@ def _unfused_gradients(
     return [next(found) if need else None for need in needs]
 
 
-def _narrowed(gradient: Tensor, dtype: torch.dtype) -> Tensor:
-    if gradient.dtype == dtype or not is_direct(gradient):
-        return gradient.to(dtype)
-    return fresh(torch.empty_like(gradient, dtype=dtype)).copy_(gradient)
-
-
 def dtypes_of(operands: Operands) -> list[torch.dtype]:
     """Return the types that the three gradients must have."""
     return [operands.input.dtype if tensor is None else tensor.dtype for tensor in operands[:3]]
@@ -194,7 +189,7 @@ def rounded(
 ) -> list[Tensor | None]:
     """Round the gradients that are needed to their tensors' types."""
     return [
-        _narrowed(gradient, dtype) if need else None
+        gradient.to(dtype) if need else None
         for gradient, dtype, need in zip(gradients, dtypes, needs, strict=True)
     ]
 
@@ -221,8 +216,10 @@ def _save_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[: _ARRAYS + 1])
     ctx.settings = Settings(*inputs[-_SCALARS:])
-    ctx.dtypes = dtypes_of(Operands(*inputs[:_ARRAYS]))
-    # Not saved tensors: autograd takes over a gradient without a copy only if nothing else holds it.
+    operands = Operands(*inputs[:_ARRAYS])
+    ctx.dtypes = dtypes_of(operands)
+    ctx.any_kept = _rows.kept_rows(operands.target, ctx.settings).any()
+    # Not as saved tensors: autograd copies a gradient that something else still holds.
     ctx.gradients = output[1:]
     ctx.made = list(inputs[_ARRAYS + 1])
 
@@ -238,9 +235,11 @@ def _linear_loss_backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tens
     # An earlier backward used them up, or a recorded graph now meets tensors that want more.
     if made is None or any(need and not has for need, has in zip(needs, ctx.made, strict=True)):
         made = linear_loss(*ctx.saved_tensors, needs, *ctx.settings)[1:]
-    if not is_direct(grad):
+    # Without rows the gradients are 0, even if the loss was then divided by their count.
+    grad = torch.where(ctx.any_kept, grad, 1)
+    if not (is_direct(grad) if grad.is_cpu else type(grad) is Tensor):  # it is being traced
         made = [gradient * grad for gradient in made]
-    elif grad.item() != 1:
+    elif not (grad.is_cpu and grad.item() == 1):
         made = [gradient.mul_(grad) for gradient in made]
     return *rounded(made, ctx.dtypes, needs), *rest
 

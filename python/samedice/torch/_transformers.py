@@ -136,7 +136,8 @@ class _FusedForward:
         self.names = list(inspect.signature(model.forward).parameters)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run(*args, **kwargs)
+        # Accelerate binds a forward that it has unwrapped to the model, as if it were a function.
+        return self._run(*(args[1:] if args and args[0] is self.model else args), **kwargs)
 
     # The model's own forward, which this calls, is still compiled.
     @functools.partial(torch._disable_dynamo, recursive=False)  # type: ignore[attr-defined, unused-ignore]
@@ -226,7 +227,7 @@ def _loss(
 def _obstacle(model: Any) -> str | None:
     """Say why the model's loss cannot be fused, if there is a reason."""
     head = model.get_output_embeddings()
-    if type(head).forward is not nn.Linear.forward if isinstance(head, nn.Module) else True:
+    if not isinstance(head, nn.Linear) or type(head).forward is not nn.Linear.forward:
         return f"its head is a {type(head).__name__}, not a plain nn.Linear"
     hooks = head._forward_hooks.values()
     if "forward" in vars(head) or not all(_is_fsdp_hook(hook) for hook in hooks):
