@@ -219,6 +219,10 @@ TEST_P(CrossEntropyEdge, ASoftCapDoesNotRevivePadding) {
     for (const std::int64_t classes : {edge - 1, edge, edge + 1}) {
       EXPECT_TRUE(
           six_places(run(Values(classes, 0), {0}, {.softcap = 1}).loss, {std::log(classes)}));
+      // A real minus infinity does become -softcap, with no gradient.
+      const Outcome masked = run(with(Values(classes, 0), 1, -inf), {0}, {.softcap = 1});
+      EXPECT_TRUE(six_places({masked.loss[0], masked.grad[1]},
+                             {std::log(static_cast<double>(classes) - 1 + std::exp(-1)), 0}));
     }
   }
 }

@@ -22,8 +22,6 @@ class RowValues {
     axes_ = Axes<1>(view->shape, {&view->strides}).template joined<0>();
   }
 
-  explicit operator bool() const { return data_ != nullptr; }
-
   void read(std::int64_t begin, std::int64_t count, double* to, double fallback) const {
     if (data_ == nullptr) return void(std::fill_n(to, count, fallback));
     plan::visit_floating(dtype_, [&]<class T>(T) {
