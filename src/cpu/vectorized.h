@@ -15,7 +15,8 @@ __attribute__((target("avx2"), flatten)) void run_as_avx2(const Body& body) {
   body();
 }
 template <class Body>
-__attribute__((target("avx512dq,avx512vl,avx512bw"), flatten)) void run_as_avx512(const Body& body) {
+__attribute__((target("avx512dq,avx512vl,avx512bw"), flatten)) void run_as_avx512(
+    const Body& body) {
   body();
 }
 #endif
