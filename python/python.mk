@@ -49,6 +49,10 @@ lint-python: $(PYTHON_TOOLS)
 	$(VENV)/bin/ruff format --check --quiet --exclude '*.md'
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/mypy
+	@tools/install-packages.sh clang-tidy libomp-dev
+	$(call configure,lint-bindings,-DSAMEDICE_PYTHON=ON -DSAMEDICE_COMPAT=OFF \
+	  -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python)
+	tools/clang-tidy.sh build/lint-bindings python/bindings
 
 bench-python: $(PYTHON_PACKAGE)
 	set -e; for benchmark in $(PYTHON_BENCHMARKS); do $(VENV)/bin/python $$benchmark; done
