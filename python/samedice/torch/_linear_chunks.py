@@ -145,12 +145,15 @@ class Walk:
             return input.new_empty(count, dtype=dtype)
         for gradient in self.gradients:
             fresh(gradient)
-        if dtype == self._products.wide:
+        sums = self.gradients[1]
+        inside = sums.numel() if self._weight.dtype == dtype else 0
+        if dtype == self._products.wide or not (inside or self._whole_rows):
             return fresh(input.new_empty(count, dtype=dtype))
         # Beside 16-bit products, page faults take a fifth of the time, so this block is kept for
         # the next call. It holds the weight's sums too, unless they are the caller's gradient.
-        sums = self.gradients[1]
-        inside = sums.numel() if self._weight.dtype == dtype else 0
+        # Only a block of the same size is reused, so both kinds of walk ask for the larger one.
+        rows = _chunk_shape(self._operands, self._settings, self._products, whole_rows=True)[0]
+        count = max(count, min(rows, self._row_count) * self._classes)
         block = _outputs.empty_like(sums.new_empty(()).expand(inside + count // 2 + 2))
         if inside:
             self.gradients[1] = block[:inside].view(sums.shape)
