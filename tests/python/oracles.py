@@ -55,7 +55,15 @@ def cross_entropy(
         reduction = "sum"
     target = target.double() if target.is_floating_point() else target.long()
     weight = None if weight is None else weight.double()
-    loss = F.cross_entropy(z, target, weight, reduction=reduction, **options)
+
+    # PyTorch adds up an inner axis term by term, which loses two more digits than the last axis.
+    def as_rows(tensor):
+        return tensor.movedim(1, -1).flatten(0, -2) if tensor.dim() > 2 else tensor
+
+    flat = target.flatten() if z.dim() > 2 and not target.is_floating_point() else as_rows(target)
+    loss = F.cross_entropy(as_rows(z), flat, weight, reduction=reduction, **options)
+    if reduction == "none" and z.dim() > 2:
+        loss = loss.view(z.shape[:1] + z.shape[2:])
     if z_loss:
         squares = z.logsumexp(min(1, z.dim() - 1)) ** 2
         kept = torch.ones_like(squares, dtype=torch.bool)
