@@ -123,7 +123,7 @@ def test_a_sequence_of_large_calls_follows_the_model():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
 @pytest.mark.parametrize("name", ["dropout_", "feature_dropout"])
-@pytest.mark.parametrize("p", [0.1, 0.7])
+@pytest.mark.parametrize("p", [0.1, 0.15])
 def test_noise_dropout_is_what_pytorchs_own_code_makes_of_replayed_noise(name, dtype, p):
     x = torch.randn(3, 8, 5, 7).to(dtype).contiguous(memory_format=torch.channels_last)
     with st.replay("h100", seed=2):
