@@ -41,6 +41,11 @@ function(samedice_add_simd library)
       ${family} SAMEDICE_SIMD_ISA=${isa} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES NDEBUG)
     # Optimised in every build type, so that no inline function is emitted with these flags.
     target_compile_options(${objects} PRIVATE ${${isa}_flags} -O2 -fno-strict-aliasing)
+    if(SAMEDICE_SANITIZE)
+      # These checks apply to every inlined vector temporary, and make a file take minutes.
+      target_compile_options(${objects} PRIVATE -fno-sanitize-address-use-after-scope
+                             -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
+    endif()
     target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)
     set_property(GLOBAL APPEND PROPERTY SAMEDICE_SIMD_OBJECTS ${objects})
   endforeach()

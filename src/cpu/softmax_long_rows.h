@@ -50,7 +50,7 @@ class LongRows {
 
   void summarize(RowBlock& block) {
     if (!pass_.plan.given.empty()) return;
-    for (std::int64_t r = 0; r < block.count; ++r) block.set_row(r, {}, -INFINITY);
+    for (std::int64_t r = 0; r < block.count; ++r) block.set_row(r, {}, -HUGE_VAL);
     for (std::int64_t t = 0; t < tiles_; ++t) {
       stage(block, t, true);
       for (std::int64_t r = 0; r < block.count; ++r) {

@@ -165,9 +165,9 @@ std::string Profile::name() const {
   const auto* gpu = std::find_if(gpus.begin(), gpus.end(), [this](const Gpu& each) {
     return each.sm_count == sm_count_ && each.threads_per_sm == threads_per_sm_;
   });
-  const std::string device = gpu != gpus.end() ? std::string(gpu->name)
-                                               : "cuda-" + std::to_string(sm_count_) + "x" +
-                                                     std::to_string(threads_per_sm_);
+  std::string device = gpu != gpus.end() ? std::string(gpu->name)
+                                         : "cuda-" + std::to_string(sm_count_) + "x" +
+                                               std::to_string(threads_per_sm_);
   if (era_ == Era::torch_2_7) return device;
   return device + (era_ == Era::torch_1_5 ? "@2.6" : "@1.4");
 }

@@ -25,7 +25,7 @@ Real load(const void* logits, std::int64_t count, const math::LogitTransform& tr
 template <class Real, class T>
 RunSums<Real> sum(const SumRun<Real>& run, const Prefetch& /*next*/) {
   const SumOptions<Real>& options = run.options;
-  RunSums<double> sums{-INFINITY, 0, 0, 0, 0};
+  RunSums<double> sums{-HUGE_VAL, 0, 0, 0, 0};
   for (std::int64_t i = 0; i < run.count; ++i) {
     const auto z = static_cast<Real>(math::widen(static_cast<const T*>(run.logits)[i]));
     const Real d = z - run.shift;

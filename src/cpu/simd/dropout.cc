@@ -80,7 +80,7 @@ void portable_rounds(const math::KeepRule& rule, std::int64_t first, std::int64_
   Blocks counters = splat_counter(rule.portable.counter(math::Use::dropout_upper, first));
   counters.w[0] += interleaved_lanes();
   decide<rounds>(
-      rule, blocks, counting_from<0>(counters),
+      rule, blocks, CountingFrom<0>{counters},
       [first](std::int64_t i) SAMEDICE_INLINE_LAMBDA { return first + i; }, bits);
 }
 
@@ -123,8 +123,8 @@ void grid_whole_blocks(const math::KeepRule& rule, std::int64_t step, std::int64
   const V64 thread = hn::Set(d64, start.high) + (two ? hn::ShiftRight<1>(block) : block);
   const V32 limit = hn::Set(d32, rule.threshold);
   for_each_group<10>(rule.grid.seed, two ? 2 * threads : threads,
-                     counting_from<2>({{low, swap_halves(low), thread, hn::Zero(d64)}},
-                                      two ? blocks_per_vector / 2 : blocks_per_vector),
+                     CountingFrom<2>{{{low, swap_halves(low), thread, hn::Zero(d64)}},
+                                     static_cast<std::uint32_t>(blocks_per_vector / (two ? 2 : 1))},
                      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
                        const OrderedWords words = in_order(group);
                        put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
@@ -139,7 +139,7 @@ void grid_parts(const math::KeepRule& rule, std::int64_t step, std::int64_t firs
   Blocks counters = splat_counter(rule.grid.counter(first, step));
   counters.w[2] += hn::Iota(d64, 0);
   const V32 limit = hn::Set(d32, rule.threshold);
-  for_each_group<10>(rule.grid.seed, threads, counting_from<2>(counters),
+  for_each_group<10>(rule.grid.seed, threads, CountingFrom<2>{counters},
                      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
                        if constexpr (width == 2) {
                          put_bits<lanes>(bits, 2 * index,

@@ -19,7 +19,7 @@ void fill_rounds(const PhiloxSequence& sequence, std::int64_t blocks, std::uint3
                  Store kind) {
   Blocks counters = splat_counter(sequence.first);
   counters.w[0] += interleaved_lanes();
-  for_each_group<rounds>(sequence.key, blocks, counting_from<0>(counters),
+  for_each_group<rounds>(sequence.key, blocks, CountingFrom<0>{counters},
                          [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
                            const OrderedWords words = in_order(group);
                            std::uint32_t* to = out + 4 * index;

@@ -117,12 +117,15 @@ SAMEDICE_INLINE void for_each_group(std::uint64_t key, std::int64_t count, Count
 // Counters in which word `counting` grows by `step` from one group to the next. The others stay,
 // which lets the compiler hoist part of the first rounds.
 template <int counting>
-SAMEDICE_INLINE auto counting_from(Blocks next, std::uint32_t step = blocks_per_vector) {
-  return [next, step](std::int64_t) mutable SAMEDICE_INLINE_LAMBDA {
+struct CountingFrom {
+  Blocks next;
+  std::uint32_t step = blocks_per_vector;
+
+  SAMEDICE_INLINE Blocks operator()(std::int64_t /*index*/) {
     const Blocks current = next;
     next.w[counting] += hn::Set(d64, step);
     return current;
-  };
-}
+  }
+};
 
 }  // namespace samedice::cpu::simd
