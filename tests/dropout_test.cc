@@ -175,6 +175,23 @@ TEST_P(Dropout, ShardsJoinToTheWholeAndDifferFromEachOther) {
   }
 }
 
+TEST_P(Dropout, ShardRowsThatStraddleTiles) {
+  for (const char* profile : {"portable", "cuda-2x256"}) {
+    for (const std::int64_t width : {3, 64, 257, 320, 1025, 1536, 3071, 3072}) {
+      for (const std::int64_t origin : {0, 5}) {
+        const std::int64_t rows = 40000 / width;
+        const DropoutOptions options{.p = 0.4,
+                                     .seed = 2,
+                                     .profile = Profile::named(profile),
+                                     .shard = Shard{{rows, 2 * width + 8}, {0, origin}}};
+        const Layout layout(DType::f32, {rows, width});
+        EXPECT_TRUE(mask_of(layout, options) == packed(reference_keeps(layout, options)))
+            << profile << ", rows of " << width << " from " << origin;
+      }
+    }
+  }
+}
+
 TEST_P(Dropout, ShardsOfAHugeTensorCrossTheCountersCarry) {
   for (const char* profile : {"portable", "h100", "a100@1.4"}) {
     const DropoutOptions options{

@@ -24,32 +24,36 @@ inline void store_word(std::uint8_t* bytes, std::uint64_t word) {
   std::memcpy(bytes, &word, sizeof word);
 }
 
-// Puts `count` bits at bit `at` of `to`, keeping those before and spoiling up to 8 bytes after.
-// next(done) returns the bits from `done` on, of which 56 are used.
-template <class Next>
-void append_words(std::uint8_t* to, std::int64_t at, std::int64_t count, Next next) {
+// Both of these put `count` bits at bit `at` of `to`. They keep the bits before, and spoil up to 32
+// bytes after.
+
+// Reads up to 33 bytes past the last bit of `from`.
+inline void append_bits(std::uint8_t* to, std::uint64_t at, const std::uint8_t* from,
+                        std::uint64_t from_bit, std::int64_t count) {
+  // Fill the byte that `at` is in, after which whole bytes are a plain shift with no carry.
   to += at / 8;
-  const int shift = static_cast<int>(at % 8);
-  const std::uint64_t below = (std::uint64_t{1} << shift) - 1;
-  std::uint64_t carry = shift == 0 ? 0 : *to & below;
-  for (std::int64_t done = 0; done < count; done += 56, to += 7) {
-    const std::uint64_t word = next(done) << shift | carry;
-    store_word(to, word);
-    carry = word >> 56 & below;
+  const auto head = static_cast<unsigned>(load_word(from + from_bit / 8) >> from_bit % 8);
+  *to = static_cast<std::uint8_t>((*to & ((1u << at % 8) - 1)) | head << at % 8);
+  const auto taken = static_cast<std::int64_t>(8 - at % 8);
+  from_bit += taken;
+  from += from_bit / 8;
+  using Words = std::uint64_t __attribute__((vector_size(16)));
+  for (std::int64_t byte = 0; taken + 8 * byte < count; byte += 32) {
+    for (std::int64_t i = byte; i < byte + 32; i += sizeof(Words)) {
+      Words here, next;
+      std::memcpy(&here, from + i, sizeof here);
+      std::memcpy(&next, from + i + 1, sizeof next);
+      here = here >> from_bit % 8 | next << (8 - from_bit % 8);
+      std::memcpy(to + 1 + i, &here, sizeof here);
+    }
   }
 }
 
-// Reads up to 8 bytes past the last bit of `from`.
-inline void append_bits(std::uint8_t* to, std::int64_t at, const std::uint8_t* from,
-                        std::int64_t from_bit, std::int64_t count) {
-  from += from_bit / 8;
-  append_words(to, at, count, [from, shift = from_bit % 8](std::int64_t done) {
-    return load_word(from + done / 8) >> shift;
-  });
-}
-
-inline void append_same(std::uint8_t* to, std::int64_t at, bool bit, std::int64_t count) {
-  append_words(to, at, count, [bit](std::int64_t) { return bit ? ~std::uint64_t{0} : 0; });
+inline void append_same(std::uint8_t* to, std::uint64_t at, bool bit, std::int64_t count) {
+  const std::uint64_t word = bit ? ~std::uint64_t{0} : 0;
+  to += at / 8;
+  store_word(to, (*to & ((1u << at % 8) - 1)) | word << at % 8);
+  for (std::int64_t byte = 8; 8 * byte < count + 8; byte += 8) store_word(to + byte, word);
 }
 
 // Exchanges bit j of word i with bit i of word j, by swapping ever smaller quarters.

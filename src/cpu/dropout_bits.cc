@@ -109,7 +109,8 @@ void DropoutBits::append_soon(std::uint8_t* to, std::int64_t at, std::int64_t po
   if (!listed) return append(to, at, position, count, count);
   const std::int64_t first_bit = 8 * group * group_count_ + (position & 7);
   base_ = base;
-  packed_ = packed_ && first_bit == at && (position & 7) == 0;
+  const std::int64_t start = run_count_ == 0 ? at : runs_[0].at;
+  packed_ = packed_ && first_bit == at - start && ((position | at) & 7) == 0;
   runs_[run_count_++] = {at, first_bit, count};
   std::int64_t groups = group_count_;
   for (std::int64_t block = first; block < end; block += group)
@@ -119,7 +120,8 @@ void DropoutBits::append_soon(std::uint8_t* to, std::int64_t at, std::int64_t po
 
 void DropoutBits::flush(std::uint8_t* to) {
   if (run_count_ == 0) return;
-  kernels_.portable_list(rule_, base_, groups_, group_count_, packed_ ? to : listed_);
+  kernels_.portable_list(rule_, base_, groups_, group_count_,
+                         packed_ ? to + runs_[0].at / 8 : listed_);
   for (std::int64_t i = 0; !packed_ && i < run_count_; ++i) {
     append_bits(to, runs_[i].at, listed_, runs_[i].first_bit, runs_[i].count);
   }

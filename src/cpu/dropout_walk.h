@@ -69,7 +69,7 @@ class DropoutWalk {
  private:
   static constexpr std::int64_t patch_rows = 256;
   static constexpr std::int64_t patch_columns = 1024;
-  static_assert(tile <= DropoutBits::most_at_once && patch_columns <= tile);
+  static_assert(2 * tile <= DropoutBits::most_at_once && patch_columns <= tile);
 
   struct Patch {
     std::int64_t row_start;  // where its first row begins in the walk
@@ -91,6 +91,8 @@ class DropoutWalk {
                 const Consume& consume) const {
     const std::int64_t stride = positions_.inner().strides[0];
     const std::int64_t run_length = positions_.inner().size;
+    if (stride == 1 && positions_.rank > 1 && run_length < 2 * tile)
+      return whole_runs(source, begin, end, consume);
     // Under a shared inner axis, the next run usually wants the next position.
     const bool next_follows =
         positions_.rank > 1 && positions_.axis[positions_.rank - 2].strides[0] == 1;
@@ -101,19 +103,16 @@ class DropoutWalk {
       positions_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
         const std::int64_t position = first_ + at[0];
         const std::int64_t index = begin + done;
-        if (stride == 1 && positions_.rank == 1) {
-          source.append(bits, done, position, length, end - index);
-        } else if (stride == 1 && run_length < 2 * tile) {
-          source.append_soon(bits, done, position, length);
-        } else if (stride == 1) {
-          source.append(bits, done, position, length, run_length - index % run_length);
+        if (stride == 1) {
+          const std::int64_t left =
+              positions_.rank == 1 ? end - index : run_length - index % run_length;
+          source.append(bits, done, position, length, left);
         } else if (stride == 0) {
           const std::int64_t left = shared_run - index / run_length % shared_run;
           append_same(bits, done, source.one(position, left), length);
         } else {
-          for (std::int64_t i = 0; i < length; ++i) {
+          for (std::int64_t i = 0; i < length; ++i)
             source.append_soon(bits, done + i, position + i * stride, 1);
-          }
         }
       });
       source.flush(bits);
@@ -121,11 +120,36 @@ class DropoutWalk {
     }
   }
 
+  // For a shard's short rows. One that a tile cuts is still drawn whole, and its end is kept for
+  // the next tile: equal runs waste fewer lanes, and their loops are predicted.
+  template <class Consume>
+  void whole_runs(DropoutBits& source, std::int64_t begin, std::int64_t end,
+                  const Consume& consume) const {
+    const std::int64_t run_length = positions_.inner().size;
+    alignas(64) std::uint8_t bits[3 * tile / 8 + 2 * bit_slack] = {};
+    std::int64_t boundary = begin / run_length * run_length;
+    for (std::int64_t drawn = begin; begin < end; begin += tile) {
+      const std::int64_t count = std::min(tile, end - begin);
+      while (boundary < begin + count) boundary += run_length;
+      const std::int64_t stop = std::min(end, boundary);
+      positions_.for_each_run(
+          drawn, stop - drawn, [&](auto at, std::int64_t done, std::int64_t length) {
+            source.append_soon(bits, drawn - begin + done, first_ + at[0], length);
+          });
+      source.flush(bits);
+      drawn = stop;
+      consume(begin, count, bits);
+      for (std::int64_t kept = 0; 8 * kept < drawn - begin - count; kept += 64) {
+        std::memcpy(bits + kept, bits + tile / 8 + kept, 64);
+      }
+    }
+  }
+
   // The stream runs down the patch's columns, and the destination along its rows.
   template <class Consume>
   void transposed(DropoutBits& source, const Axes<1>& columns, const Patch& patch,
                   const Consume& consume) const {
-    std::uint64_t rows[patch_rows][patch_columns / 64 + 1];
+    std::uint64_t rows[patch_rows + 1][patch_columns / 64 + 1];  // the last is slack
     const std::int64_t corner = first_ + positions_.offsets(patch.row_start)[0];
     const std::int64_t step = columns.inner().strides[0];
     for (std::int64_t group = 0; group * 64 < patch.columns; ++group) {

@@ -48,9 +48,15 @@ class Writer {
     if (plan_.probabilities) decide();
     const std::int64_t count = list_.blocks * per_block_;
     if (pieces_[0].length == count && out_stride_ == 1) {
-      kernels_.values(distribution, words_, count, element(plan_.out, pieces_[0].out));
+      kernels_.values(distribution, words_from(0), count, element(plan_.out, pieces_[0].out));
+    } else if (plan_.deal == Deal::portable && out_stride_ == 1 && count >= 64 * piece_count_ &&
+               distribution.kind != plan::Distribution::Kind::normal) {
+      for (const Piece& piece : std::span(pieces_, piece_count_)) {
+        kernels_.values(distribution, words_from(piece.value), piece.length,
+                        element(plan_.out, piece.out));
+      }
     } else {
-      kernels_.values(distribution, words_, count, values_);
+      kernels_.values(distribution, words_from(0), count, values_);
       hand_out();
     }
     list_.blocks = list_.range_count = piece_count_ = 0;
@@ -61,6 +67,10 @@ class Writer {
   struct Piece {
     std::int64_t value, out, p, length;
   };
+
+  TileWords words_from(std::int64_t first) const {
+    return {{words_.use[0] + first, words_.use[1] + first, words_.use[2] + first}};
+  }
 
   // Returns the place of their first value.
   std::int64_t add_blocks(math::Counter first, std::int64_t blocks) {

@@ -39,11 +39,16 @@ struct WordTile {
       use[plan::Distribution::most_words][4 * (BlockList::capacity + BlockList::slack)];
 };
 
+// The same from one word on.
+struct TileWords {
+  const std::uint32_t* use[plan::Distribution::most_words];
+};
+
 struct RandomKernels {
   // `tag` is added to the lower half of every counter.
   void (*draw)(const BlockList& list, std::uint64_t tag, std::uint32_t* words);
-  // Writes the first `count` values of the tile, a whole number of blocks.
-  void (*values)(const plan::Distribution& distribution, const WordTile& tile, std::int64_t count,
+  // Writes `count` values. Normal ones come in pairs, so they take whole blocks.
+  void (*values)(const plan::Distribution& distribution, const TileWords& tile, std::int64_t count,
                  void* out);
   // Replaces each word by 0 where it gives a 1 at its own probability, and by 1 elsewhere.
   void (*decide)(const plan::Distribution& distribution, DType p_type, const void* p,

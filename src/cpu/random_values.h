@@ -41,7 +41,7 @@ SAMEDICE_INLINE static double grid_unit_f64(const Word* words, std::int64_t i) {
 }
 
 template <class T>
-static void uniform(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+static void uniform(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   using Real = plan::RealFor<T>;
   const math::Interval<Real> interval{
       static_cast<Real>(d.interval.low), static_cast<Real>(d.interval.width),
@@ -89,7 +89,7 @@ static void normal_reals(const Distribution& d, const Word* words, std::int64_t 
 }
 
 template <class T>
-static void normal(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+static void normal(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   if constexpr (std::is_class_v<T>) {
     alignas(64) float reals[4 * BlockList::capacity];
     normal_reals(d, tile.use[0], count, reals);
@@ -100,7 +100,7 @@ static void normal(const Distribution& d, const WordTile& tile, std::int64_t cou
 }
 
 template <class T>
-static void integer(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+static void integer(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   const auto with = [&](auto distance) {
     fill<T>(out, count, [distance, low = static_cast<std::uint64_t>(d.low)](std::int64_t i) {
       return stored(math::from_integer<T>(static_cast<std::int64_t>(low + distance(i))));
@@ -122,7 +122,7 @@ static void integer(const Distribution& d, const WordTile& tile, std::int64_t co
 }
 
 template <class T>
-static void bernoulli(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+static void bernoulli(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   const Stored<T> one = stored(math::from_integer<T>(1));
   const Word* words = tile.use[0];
   if (d.words == 2) {
@@ -136,7 +136,7 @@ static void bernoulli(const Distribution& d, const WordTile& tile, std::int64_t 
 }
 
 template <class T>
-static void values_as(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+static void values_as(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   if (d.kind == Distribution::Kind::integer) return integer<T>(d, tile, count, out);
   if (d.kind == Distribution::Kind::bernoulli) return bernoulli<T>(d, tile, count, out);
   if constexpr (!std::is_integral_v<T>) {
@@ -144,7 +144,7 @@ static void values_as(const Distribution& d, const WordTile& tile, std::int64_t 
   }
 }
 
-static void values(const Distribution& d, const WordTile& tile, std::int64_t count, void* out) {
+static void values(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   if (d.dtype == DType::u8) return values_as<std::uint8_t>(d, tile, count, out);
   if (d.dtype == DType::i64) return values_as<std::int64_t>(d, tile, count, out);
   if (d.dtype == DType::i32 || d.dtype == DType::u32) return values_as<Word>(d, tile, count, out);
