@@ -40,22 +40,24 @@ SAMEDICE_INLINE RoundKey round_key(std::uint64_t key, std::uint32_t round) {
   return {low_word(key) + round * 0x9E3779B9u, high_word(key) + round * 0xBB67AE85u};
 }
 
-// `multiply(word, factor, high, low)` gives the two halves of a 64-bit product.
-template <class Word, class Multiply>
-SAMEDICE_INLINE Words<Word> philox_round(const Words<Word>& c, Word k0, Word k1,
-                                         Multiply multiply) {
+// Ops::multiply gives the two halves of a 64-bit product, and Ops::mix is an exclusive or.
+template <class Ops, class Word>
+SAMEDICE_INLINE Words<Word> philox_round(const Words<Word>& c, Word k0, Word k1) {
   Word high0, low0, high2, low2;
-  multiply(c.w[0], 0xD2511F53u, high0, low0);
-  multiply(c.w[2], 0xCD9E8D57u, high2, low2);
-  return {{high2 ^ (c.w[1] ^ k0), low2, high0 ^ (c.w[3] ^ k1), low0}};
+  Ops::multiply(c.w[0], 0xD2511F53u, high0, low0);
+  Ops::multiply(c.w[2], 0xCD9E8D57u, high2, low2);
+  return {{high2 ^ Ops::mix(c.w[1], k0), low2, high0 ^ Ops::mix(c.w[3], k1), low0}};
 }
 
-struct MultiplyWords {
-  SAMEDICE_INLINE void operator()(std::uint32_t a, std::uint32_t b, std::uint32_t& high,
-                                  std::uint32_t& low) const {
+struct WordOps {
+  SAMEDICE_INLINE static void multiply(std::uint32_t a, std::uint32_t b, std::uint32_t& high,
+                                       std::uint32_t& low) {
     const std::uint64_t product = std::uint64_t{a} * b;
     high = high_word(product);
     low = low_word(product);
+  }
+  SAMEDICE_INLINE static std::uint32_t mix(std::uint32_t word, std::uint32_t key) {
+    return word ^ key;
   }
 };
 
@@ -63,7 +65,7 @@ SAMEDICE_INLINE Block philox(std::uint64_t key, Counter counter, int rounds = 10
   Block block = counter.words();
   for (int round = 0; round < rounds; ++round) {
     const RoundKey k = round_key(key, round);
-    block = philox_round(block, k.k0, k.k1, MultiplyWords{});
+    block = philox_round<WordOps>(block, k.k0, k.k1);
   }
   return block;
 }

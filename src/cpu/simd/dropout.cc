@@ -179,6 +179,29 @@ SAMEDICE_INLINE hn::Mask<DF> lane_mask(std::uint32_t bits, std::int64_t from) {
   }
 }
 
+// Two vectors' worth of bf16, where dropped elements become +0. Even and odd elements are widened
+// where they lie, which takes a third fewer instructions than putting them in order.
+SAMEDICE_INLINE V32 select_bf16(const void* input, VF scale, std::uint32_t bits,
+                                std::int64_t from) {
+  const V32 upper = hn::Set(d32, 0xFFFF0000);
+  const V32 pairs = hn::BitCast(d32, hn::LoadU(d16, static_cast<const std::uint16_t*>(input)));
+  const V32 even = round_to_bf16<false>(hn::BitCast(df, hn::ShiftLeft<16>(pairs)) * scale);
+  const V32 odd = round_to_bf16<false>(hn::BitCast(df, pairs & upper) * scale);
+  const V16 scaled = hn::BitCast(d16, hn::OrAnd(hn::ShiftRight<16>(even), odd, upper));
+  if constexpr (isa == Isa::avx512) {
+    const std::uint64_t all = bits;
+    return hn::BitCast(
+        d32, hn::IfThenElseZero(hn::LoadMaskBits(d16, reinterpret_cast<const std::uint8_t*>(&all)),
+                                scaled));
+  } else {
+    alignas(32) static constexpr std::uint16_t lane_bit[] = {
+        1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    const V16 spread = hn::Set(d16, static_cast<std::uint16_t>(bits >> from));
+    return hn::BitCast(d32,
+                       hn::IfThenElseZero(hn::TestBit(spread, hn::Load(d16, lane_bit)), scaled));
+  }
+}
+
 template <class In, class Out, bool multiplies>
 void apply_as(const In* input, Out* out, std::int64_t count, const std::uint8_t* bits,
               std::int64_t bit, const ApplyOptions& options) {
@@ -206,6 +229,10 @@ void apply_as(const In* input, Out* out, std::int64_t count, const std::uint8_t*
     const std::uint32_t kept = bits_at(i);
 #pragma GCC unroll 4
     for (std::int64_t j = 0; j < step; j += 2 * lanes) {
+      if constexpr (!any_nan && std::is_same_v<In, Out> && !multiplies) {
+        store_bytes(select_bf16(input + i + j, scale, kept, j), out + i + j, kind);
+        continue;
+      }
       const VF a = result(load(input + i + j), lane_mask(kept, j));
       const VF b = result(load(input + i + j + lanes), lane_mask(kept, j + lanes));
       store_two<any_nan>(a, b, out + i + j, kind);

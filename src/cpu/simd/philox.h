@@ -19,10 +19,19 @@ SAMEDICE_INLINE V64 swap_halves(V64 v) {
   return hn::BitCast(d64, hn::Shuffle2301(hn::BitCast(d32, v)));
 }
 
-struct MultiplyLanes {
-  SAMEDICE_INLINE void operator()(V64 a, std::uint32_t b, V64& high, V64& low) const {
+struct LaneOps {
+  SAMEDICE_INLINE static void multiply(V64 a, std::uint32_t b, V64& high, V64& low) {
     low = hn::MulEven(hn::BitCast(d32, a), hn::Set(d32, b));
     high = isa == Isa::avx2 ? hn::ShiftRight<32>(low) : swap_halves(low);
+  }
+
+  SAMEDICE_INLINE static V64 mix(V64 word, V64 key) {
+    V64 mixed = word ^ key;
+#if HWY_TARGET == HWY_AVX2
+    // This can run beside the multiplication, but GCC would reorder it to after: 12% slower.
+    asm("" : "+x"(mixed.raw));
+#endif
+    return mixed;
   }
 };
 
@@ -43,8 +52,7 @@ class Philox {
     for (int round = 0; round < rounds; ++round) {
 #pragma GCC unroll 8
       for (int g = 0; g < groups; ++g) {
-        blocks[g] =
-            math::philox_round(blocks[g], keys_[round][0], keys_[round][1], MultiplyLanes{});
+        blocks[g] = math::philox_round<LaneOps>(blocks[g], keys_[round][0], keys_[round][1]);
 #if HWY_ARCH_X86
         // Keeps the groups interleaved. GCC would finish each in turn, spilling the others.
         asm volatile("" : "+v"(blocks[g].w[0].raw), "+v"(blocks[g].w[2].raw));
