@@ -17,8 +17,9 @@ struct PhiloxOptions {
   // Not 0 selects stride mode: `out` is [rows, columns], and element (r, c) is number
   // r * stride + c of the sequence. Both stride and columns are multiples of 4, stride >= columns.
   std::int64_t stride = 0;
-  // A hint that `out` is one piece of a fill too large for the cache, and is best written around
-  // it.
+  // Says that `out` is one piece of a fill too large for the cache. It is written around the cache,
+  // and the call does not wait for that: before another thread reads it, this one must pass a full
+  // fence, such as std::atomic_thread_fence(std::memory_order_seq_cst).
   bool streaming = false;
 };
 

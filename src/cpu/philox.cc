@@ -47,14 +47,15 @@ void philox(const PhiloxSequence& sequence, const plan::Positions& positions, co
   const std::int64_t count = axes.count();
   constexpr std::int64_t unit = 1024;  // keeps each thread's start on a cache line and a block
   parallel_for(math::ceil_div(count, unit), threads_for(count, 1 << 14), Schedule::even,
-               [&](int, std::int64_t begin, std::int64_t end) {
+               [&](int worker, std::int64_t begin, std::int64_t end) {
                  axes.for_each_run(begin * unit, std::min(end * unit, count) - begin * unit,
                                    [&](auto at, auto, std::int64_t length) {
                                      write_run(fill, sequence, positions.first + at[0], length,
                                                static_cast<std::uint32_t*>(out.data) + at[1],
                                                axes.inner().strides[1], stream);
                                    });
-                 if (stream) finish_streaming();
+                 // A caller that streams piece after piece fences its own thread once.
+                 if (stream && !(streaming && worker == 0)) finish_streaming();
                });
 }
 

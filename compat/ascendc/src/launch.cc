@@ -57,6 +57,7 @@ class Launch {
   void run_blocks() {
     Block& block = this_block();
     Block outer = std::move(block);
+    // The increment after each block is also the fence that its streamed tiles need.
     for (std::int64_t index = next_++; index < blocks_; index = next_++) {
       block = Block{index, blocks_, true, false, {}, 0};
       guarded("kernel", kernel_);

@@ -49,12 +49,17 @@ std::uint64_t copy_offset(const char* name, const Local& tensor, std::int64_t co
   return offset;
 }
 
-// One tile cannot show that the output is too large for the cache, but a block's total does.
-void copy_to_global(Buffer& buffer, std::uint64_t offset, std::uint64_t bytes, std::byte* out) {
+// One tile cannot show that the output is too large for the cache. The tensor's size can, if it
+// was given, and so can a block's total.
+void copy_to_global(Buffer& buffer, std::uint64_t offset, std::uint64_t bytes, const Global& dst,
+                    std::byte* out) {
   Block& block = this_block();
   block.bytes_out += bytes;
-  const bool large = block.launched && block.bytes_out > 2 << 20 && bytes >= 16 << 10;
-  buffer.copy_out(offset, bytes, out, large);
+  const bool large =
+      (dst.elements != UINT64_MAX && dst.elements >= (12 << 20) / dst.element_bytes) ||
+      block.bytes_out > 2 << 20;
+  // Only a launch ends its blocks with the fence that streaming needs.
+  buffer.copy_out(offset, bytes, out, large && block.launched && bytes >= 4 << 10);
 }
 
 }  // namespace
@@ -90,7 +95,7 @@ void data_copy(const Global& dst, const Local& src, int64_t count) noexcept {
   guarded("DataCopy", [&] {
     const std::uint64_t offset = copy_offset("the source LocalTensor", src, count);
     std::byte* out = range(dst, 0, count);
-    if (count > 0) copy_to_global(*src.buffer, offset, count * src.element_bytes, out);
+    if (count > 0) copy_to_global(*src.buffer, offset, count * src.element_bytes, dst, out);
   });
 }
 
@@ -119,7 +124,7 @@ void data_copy_pad(const Global& dst, const Local& src, int blocks, uint32_t byt
     const std::uint64_t count = (bytes + src.element_bytes - 1) / src.element_bytes;
     const std::uint64_t offset = operand_offset("the source LocalTensor", src, count);
     std::byte* out = range(dst, 0, count);
-    if (count > 0) copy_to_global(*src.buffer, offset, bytes, out);
+    if (count > 0) copy_to_global(*src.buffer, offset, bytes, dst, out);
   });
 }
 
