@@ -76,7 +76,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    example::train(argv[1], 600);
+    example::train(argv[1], 300);
     example::print_speed_table();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "language_model: %s\n", error.what());
