@@ -43,36 +43,22 @@ class Halves {
 template <int rounds, class High>
 SAMEDICE_INLINE void draw_groups(const BlockList& list, const Halves& lows, const High& highs,
                                  std::uint32_t* words) {
-  const Philox<rounds> philox(list.key);
-  const std::int64_t count = list.blocks;
   const void* destination = list.destination;
   const std::int64_t bytes = list.bytes_per_block;
-  const auto run = [&](auto size, std::int64_t index) SAMEDICE_INLINE_LAMBDA {
-    constexpr int groups = decltype(size)::value;
-    Blocks blocks[groups];
-#pragma GCC unroll 8
-    for (int g = 0; g < groups; ++g) {
-      const V64 low = lows(index + g * blocks_per_vector);
-      const V64 high = highs(index + g * blocks_per_vector);
-      blocks[g] = {{low, swap_halves(low), high, swap_halves(high)}};
-    }
-    philox(blocks);
-#pragma GCC unroll 8
-    for (int g = 0; g < groups; ++g, index += blocks_per_vector) {
-      const OrderedWords ordered = in_order(blocks[g]);
-      hn::Store(ordered.first, d32, words + 4 * index);
-      hn::Store(ordered.second, d32, words + 4 * index + lanes);
-      for (std::int64_t i = 0; i < blocks_per_vector; i += 4) {
-        prefetch(destination, (BlockList::capacity + index + i) * bytes);
-      }
-    }
+  const auto counters = [&](std::int64_t index) SAMEDICE_INLINE_LAMBDA {
+    const V64 low = lows(index);
+    const V64 high = highs(index);
+    return Blocks{{low, swap_halves(low), high, swap_halves(high)}};
   };
-  constexpr std::int64_t most = philox_groups * blocks_per_vector;
-  std::int64_t done = 0;
-  for (; count - done > most - blocks_per_vector; done += most) {
-    run(std::integral_constant<int, philox_groups>(), done);
-  }
-  for (; done < count; done += blocks_per_vector) run(std::integral_constant<int, 1>(), done);
+  for_each_group<rounds>(list.key, list.blocks, counters,
+                         [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                           const OrderedWords ordered = in_order(group);
+                           hn::Store(ordered.first, d32, words + 4 * index);
+                           hn::Store(ordered.second, d32, words + 4 * index + lanes);
+                           for (std::int64_t i = 0; i < blocks_per_vector; i += 4) {
+                             prefetch(destination, (BlockList::capacity + index + i) * bytes);
+                           }
+                         });
 }
 
 template <int rounds>
