@@ -39,6 +39,7 @@ target_sources(samedice PRIVATE
   ops/profile.cc
   ops/random.cc
   ops/random_call.cc
+  ops/row_call.cc
   ops/row_summary.cc
   ops/softmax_call.cc
   ops/token_stats.cc

@@ -20,6 +20,13 @@ requires std::is_integral_v<Integer> std::string text(Integer value) {
   return std::to_string(value);
 }
 
+// One value seen at every index of `shape`.
+inline ConstView broadcast(const void* value, DType dtype, const Dims& shape) {
+  Dims strides = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) strides[axis] = 0;
+  return {value, {dtype, shape, strides}};
+}
+
 // Throws Error with messages that begin with the operator's name.
 class Check {
  public:

@@ -22,12 +22,10 @@ BasicView<Void> narrowed(BasicView<Void> view, int axis, std::int64_t first, std
 
 LinearCall::LinearCall(std::string_view op, const LinearLogits& logits, const ConstView& target,
                        const CrossEntropyOptions& options, bool allow_probabilities)
-    : op_(op), check_(op, options.check_only), whole_(logits) {
+    : RowCall(op, options.check_only), op_(op), whole_(logits) {
   layer(logits, options.class_axis);
   slice_ = options.slice.value_or(ClassSlice{0, classes_});
-  check_.require(slice_.first >= 0 && slice_.total >= 0 && slice_.total <= std::int64_t{1} << 53,
-                 "slice has first ", slice_.first, " and total ", slice_.total,
-                 "; both must be at least 0, and total at most 2^53");
+  check_slice(slice_);
   classes_ = std::clamp<std::int64_t>(slice_.total - slice_.first, 0, classes_);
   plan_.logits.weight = narrowed(logits.weight, 0, 0, classes_);
   if (logits.bias) plan_.logits.bias = narrowed(*logits.bias, 0, 0, classes_);
@@ -36,43 +34,32 @@ LinearCall::LinearCall(std::string_view op, const LinearLogits& logits, const Co
   loss_options(options);
 }
 
-void LinearCall::input(std::string_view name, const ConstView& view) {
-  check_.input(name, view);
-  arguments_.push_back({name, view});
-}
-
-void LinearCall::output(std::string_view name, const ConstView& view) {
-  check_.output(name, view);
-  for (const Argument& other : arguments_) check_.disjoint(name, view, other.name, other.view);
-  arguments_.push_back({name, view});
-}
-
 void LinearCall::layer(const LinearLogits& logits, int class_axis) {
   input("logits.input", logits.input);
   input("logits.weight", logits.weight);
-  check_.floating("logits.input", logits.input.dtype);
-  check_.floating("logits.weight", logits.weight.dtype);
+  check.floating("logits.input", logits.input.dtype);
+  check.floating("logits.weight", logits.weight.dtype);
   const int rank = logits.input.rank();
-  check_.require(rank >= 1, "logits.input has shape []; it must have an axis of features");
+  check.require(rank >= 1, "logits.input has shape []; it must have an axis of features");
   const std::int64_t width = logits.input.shape[rank - 1];
-  check_.require(logits.weight.rank() == 2 && logits.weight.shape[1] == width,
-                 "logits.weight has shape ", logits.weight.shape, "; it must be [classes, ", width,
-                 "], as wide as the input");
+  check.require(logits.weight.rank() == 2 && logits.weight.shape[1] == width,
+                "logits.weight has shape ", logits.weight.shape, "; it must be [classes, ", width,
+                "], as wide as the input");
   classes_ = logits.weight.shape[0];
   if (logits.bias) {
     input("logits.bias", *logits.bias);
-    check_.floating("logits.bias", logits.bias->dtype);
-    check_.shape("logits.bias", logits.bias->shape, {classes_}, "one for each class");
+    check.floating("logits.bias", logits.bias->dtype);
+    check.shape("logits.bias", logits.bias->shape, {classes_}, "one for each class");
   }
-  check_.require(static_cast<bool>(logits.multiply),
-                 "logits.multiply is empty; it must be a function, such as cblas_multiply");
-  check_.require(logits.memory_budget > 0, "logits.memory_budget is ", logits.memory_budget,
-                 "; it must be above 0");
-  check_.require(class_axis == -1 || class_axis == rank - 1, "class_axis is ", class_axis,
-                 "; it must be -1, since a linear layer puts the classes last");
-  check_.require(logits.shift == 0 || (logits.shift > 0 && rank >= 2), "logits.shift is ",
-                 logits.shift, " for an input of shape ", logits.input.shape,
-                 "; it must be at least 0, and 0 without an axis of positions");
+  check.require(static_cast<bool>(logits.multiply),
+                "logits.multiply is empty; it must be a function, such as cblas_multiply");
+  check.require(logits.memory_budget > 0, "logits.memory_budget is ", logits.memory_budget,
+                "; it must be above 0");
+  check.require(class_axis == -1 || class_axis == rank - 1, "class_axis is ", class_axis,
+                "; it must be -1, since a linear layer puts the classes last");
+  check.require(logits.shift == 0 || (logits.shift > 0 && rank >= 2), "logits.shift is ",
+                logits.shift, " for an input of shape ", logits.input.shape,
+                "; it must be at least 0, and 0 without an axis of positions");
 
   plan_.logits = logits;
   if (logits.shift > 0) {
@@ -91,11 +78,10 @@ void LinearCall::target(const ConstView& target, const Dims& input_shape,
   if (allow_probabilities && is_floating(target.dtype)) {
     Dims shape = input_shape;
     shape[last] = whole_.weight.shape[0];
-    check_.shape("target", target.shape, shape, "the logits', since it holds probabilities");
+    check.shape("target", target.shape, shape, "the logits', since it holds probabilities");
     plan_.target = narrowed(target, last, 0, classes_);
   } else {
-    check_.dtype("target", target.dtype, {DType::i64, DType::i32, DType::u8});
-    check_.shape("target", target.shape, input_shape.without(last), "one for each row");
+    check_index_target(target, input_shape.without(last));
   }
   if (whole_.shift > 0) {
     plan_.target = narrowed(plan_.target, last - 1, whole_.shift, row_shape_[last - 1]);
@@ -109,7 +95,7 @@ void LinearCall::loss_options(const CrossEntropyOptions& options) {
     cross_entropy_totals(ConstView(nullptr, Layout(DType::i64, {0})), slice_.total, options);
   } catch (const Error& error) {
     const std::string_view message = error.what();
-    check_.fail(error.kind(), message.substr(message.find(": ") + 2));
+    check.fail(error.kind(), message.substr(message.find(": ") + 2));
   }
   const auto rows = static_cast<double>(element_count(row_shape_));
   scan_.totals = {rows, rows};
@@ -122,47 +108,12 @@ void LinearCall::loss_options(const CrossEntropyOptions& options) {
   scan_ = call.scan_targets(options.bad_target_is_nan);
 }
 
-ConstView LinearCall::summary_view(std::span<const RowSummary> summaries) const {
-  const std::int64_t rows = element_count(row_shape_);
-  check_.require(std::ssize(summaries) == rows, "summaries has ", summaries.size(),
-                 " entries; it must have ", rows, ", one for each row");
-  return {summaries.data(), Layout(DType::f64, {rows, sizeof(RowSummary) / sizeof(double)})};
-}
-
 void LinearCall::given(std::span<const RowSummary> summaries) {
   if (!summaries.empty()) return input("summaries", summary_view(summaries));
-  check_.require(classes_ == slice_.total || element_count(row_shape_) == 0, "slice covers ",
-                 classes_, " of ", slice_.total,
-                 " classes; a part of the vocabulary is summarized first, and its backward needs "
-                 "the merged summaries");
-}
-
-void LinearCall::check_row_shape(std::string_view name, const ConstView& view, bool reduced) const {
-  if (!reduced) return check_.shape(name, view.shape, row_shape_, "one for each row");
-  check_.require(view.size() == 1, name, " has shape ", view.shape,
-                 "; under a mean or a sum it must have one element");
-}
-
-void LinearCall::row_input(std::string_view name, const std::optional<ConstView>& view,
-                           bool reduced) {
-  if (!view) return;
-  input(name, *view);
-  check_.floating(name, view->dtype);
-  check_row_shape(name, *view, reduced);
-}
-
-void LinearCall::row_output(std::string_view name, const std::optional<View>& view, bool reduced) {
-  if (!view) return;
-  output(name, *view);
-  check_.floating(name, view->dtype);
-  check_row_shape(name, *view, reduced);
-}
-
-void LinearCall::index_output(std::string_view name, const std::optional<View>& view) {
-  if (!view) return;
-  output(name, *view);
-  check_.dtype(name, view->dtype, {DType::i64});
-  check_row_shape(name, *view, false);
+  check.require(classes_ == slice_.total || element_count(row_shape_) == 0, "slice covers ",
+                classes_, " of ", slice_.total,
+                " classes; a part of the vocabulary is summarized first, and its backward needs "
+                "the merged summaries");
 }
 
 void LinearCall::summaries(std::span<RowSummary> summaries) {
@@ -170,13 +121,13 @@ void LinearCall::summaries(std::span<RowSummary> summaries) {
 }
 
 void LinearCall::gradients(const LinearGradients& grad) {
-  check_.require(whole_.bias || !grad.bias,
-                 "grad.bias is present; without logits.bias it must be absent");
+  check.require(whole_.bias || !grad.bias,
+                "grad.bias is present; without logits.bias it must be absent");
   // Checks a gradient, and cuts off it what was cut off its tensor.
   const auto like = [&](std::string_view name, View view, const Dims& whole, const Dims& used) {
     output(name, view);
-    check_.floating(name, view.dtype);
-    check_.shape(name, view.shape, whole, "that of the tensor it belongs to");
+    check.floating(name, view.dtype);
+    check.shape(name, view.shape, whole, "that of the tensor it belongs to");
     view.shape = used;
     return view;
   };

@@ -86,9 +86,7 @@ CrossEntropyResult finish_loss(const ops::LinearCall& call, std::span<const RowS
   const std::int64_t any_class = 0;
   if (is_floating(target.dtype)) {
     // The summaries hold the whole loss of probabilities, as they do for a wholly smoothed index.
-    Dims no_strides = call.row_shape();
-    for (int axis = 0; axis < no_strides.size(); ++axis) no_strides[axis] = 0;
-    target = ConstView(&any_class, call.row_shape(), no_strides);
+    target = ops::broadcast(&any_class, DType::i64, call.row_shape());
     options.label_smoothing = 1;
     options.ignore_index = -1;
     options.weight.reset();

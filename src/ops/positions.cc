@@ -11,9 +11,7 @@ void check_shard(const Check& check, const Shard& shard, const Dims& shape) {
   check.require(whole.size() == shape.size() && shard.origin.size() == shape.size(),
                 "shard has global_shape ", whole, " and origin ", shard.origin,
                 "; both must have the ", shape.size(), " dimensions of the shape ", shape);
-  Dims no_strides = whole;
-  for (int axis = 0; axis < whole.size(); ++axis) no_strides[axis] = 0;
-  check.layout("shard's global_shape", {DType::u8, whole, no_strides});
+  check.layout("shard's global_shape", broadcast(nullptr, DType::u8, whole));
   for (int axis = 0; axis < shape.size(); ++axis) {
     check.require(shard.origin[axis] >= 0 && shard.origin[axis] <= whole[axis] - shape[axis],
                   "shard has origin ", shard.origin, "; a block of shape ", shape,

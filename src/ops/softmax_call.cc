@@ -11,13 +11,6 @@
 namespace samedice::ops {
 namespace {
 
-// One value seen at every index of `shape`.
-ConstView broadcast(const void* value, DType dtype, const Dims& shape) {
-  Dims strides = shape;
-  for (int axis = 0; axis < shape.size(); ++axis) strides[axis] = 0;
-  return {value, {dtype, shape, strides}};
-}
-
 // Sets the classes that follow those of `view`, up to `width`.
 void fill_after(View view, std::int64_t width, float value) {
   const int last = view.rank() - 1;
@@ -42,23 +35,6 @@ BasicView<Void> SoftmaxCall::classes_last(const BasicView<Void>& view) const {
   return moved;
 }
 
-void SoftmaxCall::input(std::string_view name, const ConstView& view) {
-  check.input(name, view);
-  arguments_.push_back({name, view});
-}
-
-void SoftmaxCall::output(std::string_view name, const ConstView& view, bool may_be_logits) {
-  check.output(name, view);
-  for (const Argument& other : arguments_) {
-    if (may_be_logits && &other == &arguments_.front()) {
-      check.in_place_or_disjoint(name, view, other.name, other.view);
-    } else {
-      check.disjoint(name, view, other.name, other.view);
-    }
-  }
-  arguments_.push_back({name, view});
-}
-
 void SoftmaxCall::logits(std::string_view name, const ConstView& logits, int class_axis,
                          const std::optional<ClassSlice>& slice) {
   input(name, logits);
@@ -70,20 +46,18 @@ void SoftmaxCall::logits(std::string_view name, const ConstView& logits, int cla
   class_axis_ = class_axis < 0 ? class_axis + rank : class_axis;
   classes_ = plan_.total_classes = logits.shape[class_axis_];
   if (slice) {
-    check.require(slice->first >= 0 && slice->total >= 0 && slice->total <= std::int64_t{1} << 53,
-                  "slice has first ", slice->first, " and total ", slice->total,
-                  "; both must be at least 0, and total at most 2^53");
+    check_slice(*slice);
     plan_.first_class = std::min(slice->first, slice->total);
     plan_.total_classes = slice->total;
     classes_ = std::min(classes_, slice->total - plan_.first_class);
   }
-  plan_.row_shape = logits.shape.without(class_axis_);
+  plan_.row_shape = row_shape_ = logits.shape.without(class_axis_);
   plan_.logits = classes_last(logits);
 }
 
 void SoftmaxCall::no_logits(const ConstView& target, std::int64_t classes) {
   check.require(classes >= 0, "classes is ", classes, "; it must be at least 0");
-  plan_.row_shape = target.shape;
+  plan_.row_shape = row_shape_ = target.shape;
   plan_.total_classes = classes;
 }
 
@@ -111,8 +85,7 @@ void SoftmaxCall::target(const ConstView& target, std::int64_t ignore_index,
     plan_.target = classes_last(target);
     return;
   }
-  check.dtype("target", target.dtype, {DType::i64, DType::i32, DType::u8});
-  check_row_shape("target", target, false);
+  check_index_target(target, row_shape_);
   plan_.target = target;
 }
 
@@ -122,14 +95,6 @@ void SoftmaxCall::weight(const std::optional<ConstView>& weight) {
   check.floating("weight", weight->dtype);
   check.shape("weight", weight->shape, {plan_.total_classes}, "one for each class");
   plan_.weight = weight;
-}
-
-ConstView SoftmaxCall::summary_view(std::span<const RowSummary> summaries) const {
-  const std::int64_t rows = element_count(plan_.row_shape);
-  check.require(summaries.size() == static_cast<std::size_t>(rows), "summaries has ",
-                summaries.size(), " entries; it must have ", rows, ", one for each row");
-  constexpr std::int64_t fields = sizeof(RowSummary) / sizeof(double);
-  return {summaries.data(), Layout(DType::f64, {rows, fields})};
 }
 
 void SoftmaxCall::given(std::span<const RowSummary> summaries) {
@@ -142,40 +107,6 @@ void SoftmaxCall::require_whole_rows(std::string_view advice) const {
   check.require(classes_ == plan_.total_classes || !plan_.given.empty() ||
                     element_count(plan_.row_shape) == 0,
                 "slice covers ", classes_, " of ", plan_.total_classes, " classes; ", advice);
-}
-
-void SoftmaxCall::check_row_shape(std::string_view name, const ConstView& view,
-                                  bool reduced) const {
-  if (reduced) {
-    check.require(view.size() == 1, name, " has shape ", view.shape,
-                  "; under a mean or a sum it must have one element");
-  } else {
-    check.shape(name, view.shape, plan_.row_shape, "one for each row");
-  }
-}
-
-std::optional<ConstView> SoftmaxCall::row_input(std::string_view name,
-                                                const std::optional<ConstView>& view,
-                                                bool reduced) {
-  if (!view) return {};
-  input(name, *view);
-  check.floating(name, view->dtype);
-  check_row_shape(name, *view, reduced);
-  return reduced ? broadcast(view->data, view->dtype, plan_.row_shape) : *view;
-}
-
-void SoftmaxCall::row_output(std::string_view name, const std::optional<View>& view, bool reduced) {
-  if (!view) return;
-  output(name, *view);
-  check.floating(name, view->dtype);
-  check_row_shape(name, *view, reduced);
-}
-
-void SoftmaxCall::index_output(std::string_view name, const std::optional<View>& view) {
-  if (!view) return;
-  output(name, *view);
-  check.dtype(name, view->dtype, {DType::i64});
-  check_row_shape(name, *view, false);
 }
 
 void SoftmaxCall::summaries(std::span<RowSummary> summaries) {

@@ -5,21 +5,18 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <vector>
 
-#include "ops/check.h"
+#include "ops/row_call.h"
 #include "plan/softmax.h"
 
 namespace samedice::ops {
 
 // Builds a plan::Softmax step by step, checking each argument as it comes. Give it every input
 // before any output.
-class SoftmaxCall {
+class SoftmaxCall : public RowCall {
  public:
   SoftmaxCall(std::string_view op, bool check_only, plan::Softmax& plan)
-      : check(op, check_only), plan_(plan) {
-    arguments_.reserve(6);
-  }
+      : RowCall(op, check_only), plan_(plan) {}
 
   // Start with one of these two.
   void logits(std::string_view name, const ConstView& logits, int class_axis,
@@ -33,11 +30,6 @@ class SoftmaxCall {
   // Refuses a part of the vocabulary, unless whole rows' summaries were given.
   void require_whole_rows(std::string_view advice) const;
 
-  // A floating input that is per row or, if `reduced`, one element. Returned in the row shape.
-  std::optional<ConstView> row_input(std::string_view name, const std::optional<ConstView>& view,
-                                     bool reduced = false);
-  void row_output(std::string_view name, const std::optional<View>& view, bool reduced = false);
-  void index_output(std::string_view name, const std::optional<View>& view);
   void summaries(std::span<RowSummary> summaries);
   void log_probs(const View& view);
   void grad(const View& view);
@@ -47,14 +39,8 @@ class SoftmaxCall {
   // Fills the outputs' columns past the end of the vocabulary.
   void fill_padding() const;
 
-  const Check check;
-
  private:
-  void input(std::string_view name, const ConstView& view);
-  const ConstView& whole_logits() const { return arguments_.front().view; }
-  void output(std::string_view name, const ConstView& view, bool may_be_logits = false);
-  void check_row_shape(std::string_view name, const ConstView& view, bool reduced) const;
-  ConstView summary_view(std::span<const RowSummary> summaries) const;
+  const ConstView& whole_logits() const { return first_input(); }
   View like_logits(std::string_view name, const View& view);
   template <class Void>
   BasicView<Void> classes_last(const BasicView<Void>& view) const;
@@ -62,12 +48,6 @@ class SoftmaxCall {
   plan::Softmax& plan_;
   int class_axis_ = 0;
   std::int64_t classes_ = 0;  // in the logits, without padding
-
-  struct Argument {
-    std::string_view name;
-    ConstView view;
-  };
-  std::vector<Argument> arguments_;  // the logits first, if there are any
 };
 
 }  // namespace samedice::ops

@@ -1,0 +1,73 @@
+#include "ops/row_call.h"
+
+namespace samedice::ops {
+
+void RowCall::input(std::string_view name, const ConstView& view) {
+  check.input(name, view);
+  arguments_.push_back({name, view});
+}
+
+void RowCall::output(std::string_view name, const ConstView& view, bool may_be_first) {
+  check.output(name, view);
+  for (const Argument& other : arguments_) {
+    if (may_be_first && &other == &arguments_.front()) {
+      check.in_place_or_disjoint(name, view, other.name, other.view);
+    } else {
+      check.disjoint(name, view, other.name, other.view);
+    }
+  }
+  arguments_.push_back({name, view});
+}
+
+ConstView RowCall::summary_view(std::span<const RowSummary> summaries) const {
+  const std::int64_t rows = element_count(row_shape_);
+  check.require(summaries.size() == static_cast<std::size_t>(rows), "summaries has ",
+                summaries.size(), " entries; it must have ", rows, ", one for each row");
+  constexpr std::int64_t fields = sizeof(RowSummary) / sizeof(double);
+  return {summaries.data(), Layout(DType::f64, {rows, fields})};
+}
+
+void RowCall::check_row_shape(std::string_view name, const ConstView& view, bool reduced) const {
+  if (reduced) {
+    check.require(view.size() == 1, name, " has shape ", view.shape,
+                  "; under a mean or a sum it must have one element");
+  } else {
+    check.shape(name, view.shape, row_shape_, "one for each row");
+  }
+}
+
+std::optional<ConstView> RowCall::row_input(std::string_view name,
+                                            const std::optional<ConstView>& view, bool reduced) {
+  if (!view) return {};
+  input(name, *view);
+  check.floating(name, view->dtype);
+  check_row_shape(name, *view, reduced);
+  return reduced ? broadcast(view->data, view->dtype, row_shape_) : *view;
+}
+
+void RowCall::row_output(std::string_view name, const std::optional<View>& view, bool reduced) {
+  if (!view) return;
+  output(name, *view);
+  check.floating(name, view->dtype);
+  check_row_shape(name, *view, reduced);
+}
+
+void RowCall::index_output(std::string_view name, const std::optional<View>& view) {
+  if (!view) return;
+  output(name, *view);
+  check.dtype(name, view->dtype, {DType::i64});
+  check_row_shape(name, *view, false);
+}
+
+void RowCall::check_index_target(const ConstView& target, const Dims& shape) const {
+  check.dtype("target", target.dtype, {DType::i64, DType::i32, DType::u8});
+  check.shape("target", target.shape, shape, "one for each row");
+}
+
+void RowCall::check_slice(const ClassSlice& slice) const {
+  check.require(slice.first >= 0 && slice.total >= 0 && slice.total <= std::int64_t{1} << 53,
+                "slice has first ", slice.first, " and total ", slice.total,
+                "; both must be at least 0, and total at most 2^53");
+}
+
+}  // namespace samedice::ops

@@ -1,0 +1,51 @@
+// The checks that all operators on rows of logits share, fused or not.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "ops/check.h"
+#include "samedice/row_summary.h"
+
+namespace samedice::ops {
+
+// Remembers each argument, so that an output is checked against all that came before it.
+class RowCall {
+ public:
+  // Floating tensors that are per row or, if `reduced`, one element. An input is returned in the
+  // row shape.
+  std::optional<ConstView> row_input(std::string_view name, const std::optional<ConstView>& view,
+                                     bool reduced = false);
+  void row_output(std::string_view name, const std::optional<View>& view, bool reduced = false);
+  void index_output(std::string_view name, const std::optional<View>& view);
+
+  const Dims& row_shape() const { return row_shape_; }
+
+  const Check check;
+
+ protected:
+  RowCall(std::string_view op, bool check_only) : check(op, check_only) { arguments_.reserve(6); }
+
+  void input(std::string_view name, const ConstView& view);
+  // With `may_be_first`, it may be the very same view as the first input.
+  void output(std::string_view name, const ConstView& view, bool may_be_first = false);
+  const ConstView& first_input() const { return arguments_.front().view; }
+
+  void check_row_shape(std::string_view name, const ConstView& view, bool reduced) const;
+  void check_index_target(const ConstView& target, const Dims& shape) const;
+  void check_slice(const ClassSlice& slice) const;
+  ConstView summary_view(std::span<const RowSummary> summaries) const;
+
+  Dims row_shape_;
+
+ private:
+  struct Argument {
+    std::string_view name;
+    ConstView view;
+  };
+  std::vector<Argument> arguments_;
+};
+
+}  // namespace samedice::ops
