@@ -4,6 +4,7 @@ project(samedice VERSION 0.1.0 LANGUAGES C CXX
 
 option(SAMEDICE_SHARED "Build libsamedice as a shared library" ON)
 option(SAMEDICE_SIMD "Build the SIMD kernels when Highway's headers are found" ON)
+option(SAMEDICE_CUDA "Build the CUDA back end when nvcc is found" ON)
 option(SAMEDICE_COMPAT "Build the ACL, cuDNN and AscendC layers" ON)
 option(SAMEDICE_PYTHON "Build the Python extension module (pip does this; needs nanobind)" OFF)
 option(SAMEDICE_EXAMPLES "Build the examples" OFF)

@@ -25,8 +25,10 @@ target_sources(samedice PRIVATE
   cpu/softmax_short_rows.cc
   cpu/targets.cc
   cpu/token_stats.cc
+  cuda/absent.cc
   ops/check.cc
   ops/cross_entropy.cc
+  ops/cuda.cc
   ops/dropout.cc
   ops/dropout_profile.cc
   ops/dtype.cc

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "samedice/cuda.h"
 #include "samedice/export.h"
 #include "samedice/row_summary.h"
 #include "samedice/view.h"
@@ -44,6 +45,12 @@ struct CrossEntropyOptions {
   bool bad_target_is_nan = false;
   // Checks all but the targets' values and returns without touching memory. Null data is allowed.
   bool check_only = false;
+
+  // Absent means the CPU. On a GPU, a bad target always gives NaN, and results come only through
+  // the outputs: what a function returns is NaN, or -1 for a count.
+  std::optional<Cuda> cuda{};
+  // As `totals`, but in the memory of that GPU.
+  const TargetTotals* device_totals = nullptr;
 };
 
 // Only what is present is computed. No two of these share memory with each other or with an
@@ -95,6 +102,10 @@ SAMEDICE_API std::int64_t cross_entropy_backward_from_log_probs(
 // Checks index targets against `classes` and adds up what their mean divides by.
 SAMEDICE_API TargetTotals cross_entropy_totals(const ConstView& target, std::int64_t classes,
                                                const CrossEntropyOptions& options = {});
+
+// The same into `totals`, which lies in the same kind of memory as the target.
+SAMEDICE_API void cross_entropy_totals(const ConstView& target, std::int64_t classes,
+                                       TargetTotals* totals, const CrossEntropyOptions& options);
 
 // First half of the loss over a split vocabulary: one summary a row, in row-major order, of the
 // classes in options.slice. An ignored row is not read and gets the default summary.

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "samedice/cuda.h"
 #include "samedice/export.h"
 #include "samedice/profile.h"
 #include "samedice/view.h"
@@ -36,6 +37,7 @@ struct DropoutOptions {
   int mask_padding = 16;
   // Checks the arguments and returns without touching memory. Null data is then allowed.
   bool check_only = false;
+  std::optional<Cuda> cuda{};  // absent means the CPU
 };
 
 // The size of the mask for a tensor of this shape: by default 16 * ceil(elements / 128).

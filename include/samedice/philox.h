@@ -3,7 +3,9 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
+#include "samedice/cuda.h"
 #include "samedice/export.h"
 #include "samedice/view.h"
 
@@ -21,6 +23,7 @@ struct PhiloxOptions {
   // and the call does not wait for that: before another thread reads it, this one must pass a full
   // fence, such as std::atomic_thread_fence(std::memory_order_seq_cst).
   bool streaming = false;
+  std::optional<Cuda> cuda{};  // absent means the CPU
 };
 
 // Fills `out` (u32, i32 or f32) in row-major order. Number i is word i % 4 of the block at

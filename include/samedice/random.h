@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "samedice/cuda.h"
 #include "samedice/export.h"
 #include "samedice/profile.h"
 #include "samedice/view.h"
@@ -21,6 +22,7 @@ struct RandomOptions {
   // Checks the arguments and returns the increment without touching memory. Null data is then
   // allowed.
   bool check_only = false;
+  std::optional<Cuda> cuda{};  // absent means the CPU
 };
 
 // Uniform in [0, 1), and in [low, high). `out` is f32, f16, bf16 or f64.

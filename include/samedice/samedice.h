@@ -2,6 +2,7 @@
 #pragma once
 
 #include "samedice/cross_entropy.h"
+#include "samedice/cuda.h"
 #include "samedice/dropout.h"
 #include "samedice/info.h"
 #include "samedice/linear_cross_entropy.h"

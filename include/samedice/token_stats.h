@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "samedice/cuda.h"
 #include "samedice/export.h"
 #include "samedice/row_summary.h"
 #include "samedice/view.h"
@@ -19,6 +20,7 @@ struct TokenStatsOptions {
   std::optional<double> softcap{};
   int class_axis = -1;
   std::optional<ClassSlice> slice{};
+  std::optional<Cuda> cuda{};  // absent means the CPU
 };
 
 // All per row. Only what is present is computed.

@@ -9,6 +9,7 @@
 #include <string>
 #include <type_traits>
 
+#include "samedice/cuda.h"
 #include "samedice/dtype.h"
 #include "samedice/error.h"
 #include "samedice/export.h"
@@ -93,5 +94,6 @@ using ConstView = BasicView<const void>;
 
 // Copies `input` to `out`: same shape and type, any strides, no partial overlap.
 SAMEDICE_API void copy(const ConstView& input, const View& out);
+SAMEDICE_API void copy(const ConstView& input, const View& out, const Cuda& cuda);
 
 }  // namespace samedice

@@ -12,6 +12,8 @@ PyObject* exception_type(Error::Kind kind) {
       return PyExc_TypeError;
     case Error::Kind::index:
       return PyExc_IndexError;
+    case Error::Kind::device:
+      return PyExc_RuntimeError;
     default:
       return PyExc_ValueError;
   }

@@ -136,6 +136,11 @@ TargetTotals cross_entropy_totals(const ConstView& target, std::int64_t classes,
   return call.softmax.scan_targets(options.bad_target_is_nan).totals;
 }
 
+void cross_entropy_totals(const ConstView& target, std::int64_t classes, TargetTotals* totals,
+                          const CrossEntropyOptions& options) {
+  *totals = cross_entropy_totals(target, classes, options);
+}
+
 void cross_entropy_summarize(const ConstView& logits, const ConstView& target,
                              std::span<RowSummary> summaries, const CrossEntropyOptions& options) {
   Call call("cross_entropy_summarize", options);

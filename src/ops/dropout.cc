@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cpu/dropout.h"
+#include "cuda/back_end.h"
 #include "ops/check.h"
 #include "ops/dropout_profile.h"
 #include "ops/positions.h"
@@ -73,7 +74,8 @@ class Call {
   }
 
   void run() const {
-    if (!options_.check_only) cpu::dropout(plan_);
+    if (options_.check_only) return;
+    options_.cuda ? cuda::dropout(plan_, *options_.cuda) : cpu::dropout(plan_);
   }
 
  private:

@@ -4,12 +4,13 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/parallel.h"
+#include "cuda/back_end.h"
 #include "ops/check.h"
 
 namespace samedice {
 
 Info info() {
-  return {SAMEDICE_VERSION, cpu::active_isa(), cpu::max_threads(), cpu::has_simd, false};
+  return {SAMEDICE_VERSION, cpu::active_isa(), cpu::max_threads(), cpu::has_simd, cuda::is_built()};
 }
 
 std::string_view name_of(Isa isa) {

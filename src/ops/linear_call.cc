@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/axes.h"
 #include "ops/softmax_call.h"
+#include "plan/axes.h"
 
 namespace samedice::ops {
 namespace {
@@ -13,7 +13,7 @@ template <class Void>
 BasicView<Void> narrowed(BasicView<Void> view, int axis, std::int64_t first, std::int64_t count) {
   view.shape[axis] = count;
   if (view.data != nullptr && view.size() > 0) {
-    view.data = cpu::element(view, first * view.strides[axis]);
+    view.data = plan::element(view, first * view.strides[axis]);
   }
   return view;
 }

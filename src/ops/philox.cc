@@ -1,6 +1,7 @@
 #include "samedice/philox.h"
 
 #include "cpu/philox.h"
+#include "cuda/back_end.h"
 #include "ops/check.h"
 
 namespace samedice {
@@ -27,10 +28,13 @@ void philox(const View& out, const PhiloxOptions& options) {
     return std::uint64_t{high} << 32 | low;
   };
   const auto& counter = options.counter;
-  cpu::philox({join(options.key[0], options.key[1]),
-               {join(counter[0], counter[1]), join(counter[2], counter[3])},
-               options.rounds},
-              positions, out, options.streaming);
+  const plan::Philox plan{join(options.key[0], options.key[1]),
+                          {join(counter[0], counter[1]), join(counter[2], counter[3])},
+                          options.rounds,
+                          positions,
+                          out};
+  if (options.cuda) return cuda::philox(plan, *options.cuda);
+  cpu::philox({plan.key, plan.first, plan.rounds}, positions, out, options.streaming);
 }
 
 }  // namespace samedice

@@ -5,9 +5,10 @@
 #include <numeric>
 #include <vector>
 
-#include "cpu/axes.h"
 #include "cpu/random.h"
+#include "cuda/back_end.h"
 #include "ops/positions.h"
+#include "plan/axes.h"
 
 namespace samedice::ops {
 namespace {
@@ -40,9 +41,9 @@ plan::Positions pairwise_positions(const Layout& out, const Layout& p) {
 
 // The same elements in order of decreasing stride, with axes joined where they can be.
 View in_memory_order(const View& view) {
-  cpu::Axes<1> all(view.shape, {&view.strides});
+  plan::Axes<1> all(view.shape, {&view.strides});
   all.sort_by(0);
-  const cpu::Axes<1> axes = all.joined<0>();
+  const plan::Axes<1> axes = all.joined<0>();
   View result(view.data, Layout(view.dtype, {}));
   for (int k = 0; k < axes.rank; ++k) {
     result.shape.push_back(axes.axis[k].size);
@@ -66,8 +67,13 @@ std::optional<int> axis_to_halve(const Layout& view) {
   return longest;
 }
 
+void launch(const plan::Random& plan, const RandomOptions& options) {
+  if (options.check_only) return;
+  options.cuda ? cuda::random(plan, *options.cuda) : cpu::random(plan);
+}
+
 // For a view with gaps, whose launches are not the ranges that GridLaunches knows.
-std::uint64_t run_in_halves(plan::Random plan, bool check_only) {
+std::uint64_t run_in_halves(plan::Random plan, const RandomOptions& options) {
   const std::uint64_t start = plan.offset;
   plan.offset += plan.launches.one_launch(plan.out.size());
   for (std::vector<View> parts{in_memory_order(plan.out)}; !parts.empty();) {
@@ -76,7 +82,8 @@ std::uint64_t run_in_halves(plan::Random plan, bool check_only) {
       part.shape[*axis] /= 2;
       View& rest = parts.back();
       rest.shape[*axis] -= part.shape[*axis];
-      if (!check_only) rest.data = cpu::element(rest, part.shape[*axis] * part.strides[*axis]);
+      if (!options.check_only)
+        rest.data = plan::element(rest, part.shape[*axis] * part.strides[*axis]);
       parts.push_back(part);
       continue;
     }
@@ -84,7 +91,7 @@ std::uint64_t run_in_halves(plan::Random plan, bool check_only) {
     plan.out = part;
     plan.positions = plan::broadcast_positions(part.shape);
     plan.launches.count = part.size();
-    if (!check_only) cpu::random(plan);
+    launch(plan, options);
     plan.offset += plan.launches.increment();
   }
   return plan.offset - start;
@@ -120,12 +127,12 @@ std::uint64_t run_random(const plan::Distribution& distribution, const View& out
     plan.launches = {count, math::launch_reach / size_of(out.dtype) + 1, profile.sm_count(),
                      profile.threads_per_sm(), distribution.per_block()};
     if (follows_memory) {
-      if (axis_to_halve(out) && !is_dense(out)) return run_in_halves(plan, options.check_only);
+      if (axis_to_halve(out) && !is_dense(out)) return run_in_halves(plan, options);
       plan.positions = memory_order_positions(out);
     }
     increment = plan.launches.increment();
   }
-  if (!options.check_only) cpu::random(plan);
+  launch(plan, options);
   return increment;
 }
 

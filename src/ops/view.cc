@@ -1,6 +1,7 @@
 #include "samedice/view.h"
 
 #include "cpu/copy.h"
+#include "cuda/back_end.h"
 #include "ops/check.h"
 #include "ops/overlap.h"
 
@@ -11,6 +12,15 @@ void check_rank(std::size_t rank) {
   ops::Check("samedice")
       .require(rank <= max_rank, "a shape has ", rank, " dimensions; at most ", max_rank,
                " are allowed");
+}
+
+void check_copy(const ConstView& input, const View& out) {
+  const ops::Check check("copy");
+  check.input("input", input);
+  check.output("out", out);
+  check.dtype("out", out.dtype, {input.dtype});
+  check.shape("out", out.shape, input.shape, "the input's");
+  check.in_place_or_disjoint("out", out, "input", input);
 }
 
 }  // namespace
@@ -67,13 +77,13 @@ Dims row_major_strides(const Dims& shape) {
 }
 
 void copy(const ConstView& input, const View& out) {
-  const ops::Check check("copy");
-  check.input("input", input);
-  check.output("out", out);
-  check.dtype("out", out.dtype, {input.dtype});
-  check.shape("out", out.shape, input.shape, "the input's");
-  check.in_place_or_disjoint("out", out, "input", input);
+  check_copy(input, out);
   if (!ops::same_elements(input, out)) cpu::copy(input, out);
+}
+
+void copy(const ConstView& input, const View& out, const Cuda& cuda) {
+  check_copy(input, out);
+  if (!ops::same_elements(input, out)) cuda::copy(input, out, cuda);
 }
 
 }  // namespace samedice

@@ -1,0 +1,24 @@
+// The back end of a build without nvcc.
+#include "cuda/back_end.h"
+
+namespace samedice::cuda {
+namespace {
+
+constexpr const char* reason =
+    "this build of samedice has no CUDA back end; build it again with nvcc on the PATH";
+
+[[noreturn]] void refuse() {
+  throw Error(Error::Kind::device, std::string("cuda is set, but ") + reason);
+}
+
+}  // namespace
+
+bool is_built() { return false; }
+CudaDevices devices() { return {0, reason}; }
+
+void copy(const ConstView&, const View&, const Cuda&) { refuse(); }
+void philox(const plan::Philox&, const Cuda&) { refuse(); }
+void random(const plan::Random&, const Cuda&) { refuse(); }
+void dropout(const plan::Dropout&, const Cuda&) { refuse(); }
+
+}  // namespace samedice::cuda
