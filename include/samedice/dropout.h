@@ -52,6 +52,21 @@ SAMEDICE_API void dropout(const ConstView& input, const View& out, const Dropout
 SAMEDICE_API void dropout(const ConstView& input, const View& out, std::span<std::uint8_t> mask,
                           const DropoutOptions& options);
 
+// What dropout_add() adds. Each is broadcast to the input's shape, by NumPy's rules.
+struct DropoutAddends {
+  std::optional<ConstView> bias{};      // before dropout; it has the input's type
+  std::optional<ConstView> residual{};  // after it; it has the type of `out`
+};
+
+// out = dropout(input + bias) + residual, in one pass and with the mask of dropout(input). The
+// arithmetic is f32, or f64 if a tensor is, and only the result is rounded to a 16-bit type. `out`
+// may be the very same view as an addend too. dropout_backward() gives the input's gradient.
+SAMEDICE_API void dropout_add(const ConstView& input, const DropoutAddends& addends,
+                              const View& out, const DropoutOptions& options);
+SAMEDICE_API void dropout_add(const ConstView& input, const DropoutAddends& addends,
+                              const View& out, std::span<std::uint8_t> mask,
+                              const DropoutOptions& options);
+
 // The mask that dropout() would write for such an input.
 SAMEDICE_API void dropout_mask(const Layout& input, std::span<std::uint8_t> mask,
                                const DropoutOptions& options);

@@ -62,4 +62,15 @@ SAMEDICE_INLINE Real dropout_value(Real x, bool kept, Real scale, bool multiplie
   return multiplies ? x * Real{0} : Real{0};
 }
 
+// Stands for an absent bias or residual. Adding +0 instead would turn -0 into +0.
+inline constexpr float no_addend = -0.0f;
+
+// Three operations, each rounded to Real and none fused, so f32 and f64 tensors get the bits of the
+// separate calls. A 16-bit output is rounded once, from this.
+template <class Real>
+SAMEDICE_INLINE Real dropout_add_value(Real x, Real bias, Real residual, bool kept, Real scale,
+                                       bool multiplies) {
+  return dropout_value(x + bias, kept, scale, multiplies) + residual;
+}
+
 }  // namespace samedice::math

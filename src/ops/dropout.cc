@@ -61,6 +61,14 @@ class Call {
     plan_.values = {input, out, ops::dropout_scaling(input.dtype, options_, pass)};
   }
 
+  void add(const DropoutAddends& addends) {
+    plan::Dropout::Values& values = *plan_.values;
+    if (addends.bias) values.bias = addend("bias", *addends.bias, name_, values.input.dtype);
+    if (addends.residual) {
+      values.residual = addend("residual", *addends.residual, "out", values.out.dtype);
+    }
+  }
+
   void read_mask(std::span<const std::uint8_t> mask) {
     check_mask(mask);
     plan_.stored = mask.data();
@@ -69,7 +77,11 @@ class Call {
 
   void write_mask(std::span<std::uint8_t> mask) {
     const ConstView used = check_mask(mask);
-    if (plan_.values) check_.disjoint("mask", used, name_, plan_.values->input);
+    if (const auto& values = plan_.values) {
+      check_.disjoint("mask", used, name_, values->input);
+      if (values->bias) check_.disjoint("mask", used, "bias", *values->bias);
+      if (values->residual) check_.disjoint("mask", used, "residual", *values->residual);
+    }
     plan_.mask = mask.first(used.shape[0]);
   }
 
@@ -79,6 +91,27 @@ class Call {
   }
 
  private:
+  // `view`, broadcast to the input's shape. It must have the type of the tensor named `like`.
+  ConstView addend(std::string_view name, const ConstView& view, std::string_view like,
+                   DType dtype) const {
+    check_.input(name, view);
+    if (view.dtype != dtype) {
+      check_.fail(Error::Kind::type, name, " has type ", view.dtype, "; it must be ", dtype,
+                  ", like ", like);
+    }
+    ConstView spread = ops::broadcast(view.data, dtype, plan_.shape);
+    const int missing = spread.rank() - view.rank();
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      const std::int64_t size = view.shape[axis];
+      check_.require(missing >= 0 && (size == 1 || size == plan_.shape[missing + axis]), name,
+                     " has shape ", view.shape, "; it must broadcast to ", plan_.shape,
+                     ", the input's");
+      if (size != 1) spread.strides[missing + axis] = view.strides[axis];
+    }
+    check_.in_place_or_disjoint("out", plan_.values->out, name, spread);
+    return spread;
+  }
+
   ConstView check_mask(std::span<const std::uint8_t> mask) const {
     const std::int64_t bytes = dropout_mask_bytes(plan_.shape, options_);
     check_.require(mask.size() >= static_cast<std::size_t>(bytes), "mask has ", mask.size(),
@@ -119,6 +152,25 @@ void dropout(const ConstView& input, const View& out, std::span<std::uint8_t> ma
   Call call("dropout", "input", input, options);
   call.draw_for(input);
   call.apply(input, out, Pass::forward);
+  call.write_mask(mask);
+  call.run();
+}
+
+void dropout_add(const ConstView& input, const DropoutAddends& addends, const View& out,
+                 const DropoutOptions& options) {
+  Call call("dropout_add", "input", input, options);
+  call.draw_for(input);
+  call.apply(input, out, Pass::forward);
+  call.add(addends);
+  call.run();
+}
+
+void dropout_add(const ConstView& input, const DropoutAddends& addends, const View& out,
+                 std::span<std::uint8_t> mask, const DropoutOptions& options) {
+  Call call("dropout_add", "input", input, options);
+  call.draw_for(input);
+  call.apply(input, out, Pass::forward);
+  call.add(addends);
   call.write_mask(mask);
   call.run();
 }

@@ -24,6 +24,9 @@ struct Dropout {
     ConstView input;
     View out;
     math::Scaling scaling;
+    // Of dropout_add. Both have `shape`, with stride 0 where they are broadcast.
+    std::optional<ConstView> bias{};      // of the input's type
+    std::optional<ConstView> residual{};  // of the type of `out`
   };
   std::optional<Values> values;
   std::span<std::uint8_t> mask;  // all of it is written, padding included; empty for no mask
