@@ -48,6 +48,22 @@ void forward(nb::handle input, nb::handle out, nb::handle mask, const DropoutOpt
   }
 }
 
+void forward_add(nb::handle input, nb::handle bias, nb::handle residual, nb::handle out,
+                 nb::handle mask, const DropoutOptions& options) {
+  const ConstView source = input_view("input", input);
+  const DropoutAddends addends{optional_input_view("bias", bias),
+                               optional_input_view("residual", residual)};
+  const View destination = output_view("out", out);
+  if (mask.is_none()) {
+    const nb::gil_scoped_release released;
+    dropout_add(source, addends, destination, options);
+  } else {
+    const auto bits = output_bytes("mask", mask);
+    const nb::gil_scoped_release released;
+    dropout_add(source, addends, destination, bits, options);
+  }
+}
+
 void backward(nb::handle grad, nb::handle mask, nb::handle out, const DropoutOptions& options) {
   const ConstView source = input_view("grad", grad);
   const auto bits = input_bytes("mask", mask);
@@ -85,6 +101,8 @@ void bind_dropout(nb::module_& module) {
       .def("__init__", make_layout, "dtype"_a, "shape"_a, "strides"_a);
 
   module.def("dropout", forward, "input"_a, "out"_a, "mask"_a.none(), "options"_a);
+  module.def("dropout_add", forward_add, "input"_a, "bias"_a.none(), "residual"_a.none(), "out"_a,
+             "mask"_a.none(), "options"_a);
   module.def("dropout_backward", backward, "grad"_a, "mask"_a, "out"_a, "options"_a);
   module.def("dropout_backward_redrawn", backward_redrawn, "grad"_a, "input"_a, "out"_a,
              "options"_a);

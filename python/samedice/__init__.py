@@ -4,7 +4,7 @@ The PyTorch operators are in `samedice.torch`; importing this package does not i
 """
 
 from samedice._cross_entropy import CrossEntropyResult, cross_entropy
-from samedice._dropout import dropout, dropout_backward
+from samedice._dropout import dropout, dropout_add, dropout_backward
 from samedice._info import Info, info, warn_without_simd
 from samedice._philox import philox
 from samedice._profile import Profile, Shard
@@ -18,6 +18,7 @@ __all__ = [
     "bernoulli",
     "cross_entropy",
     "dropout",
+    "dropout_add",
     "dropout_backward",
     "info",
     "offset_increment",

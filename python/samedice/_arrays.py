@@ -86,10 +86,10 @@ def floating(name: str, value: ArrayLike) -> Array:
     return array
 
 
-def output(out: ArrayLike | None, like: Array) -> Array:
-    """View the `out` argument, or make an array with the type and axis order of `like`."""
+def output(out: ArrayLike | None, like: Array, dtype: npt.DTypeLike | None = None) -> Array:
+    """View the `out` argument, or make an array like `like`, of its type unless one is given."""
     if out is None:
-        return empty_like(like)
+        return empty_like(like, dtype)
     if isinstance(out, np.ndarray):
         return out
     if hasattr(out, "__dlpack__"):
@@ -97,10 +97,10 @@ def output(out: ArrayLike | None, like: Array) -> Array:
     raise TypeError(f"out is a {type(out).__name__}; it must be a NumPy or DLPack array")
 
 
-def empty_like(array: Array) -> Array:
+def empty_like(array: Array, dtype: npt.DTypeLike | None = None) -> Array:
     """Make an output whose axes lie in memory as the input's do, which is the fastest to fill."""
     # NumPy would make a broadcast axis the innermost one.
-    return np.empty_like(array, order="C" if 0 in array.strides else "K")
+    return np.empty_like(array, dtype, order="C" if 0 in array.strides else "K")
 
 
 def storage_offset(value: ArrayLike) -> int:

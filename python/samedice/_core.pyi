@@ -50,6 +50,14 @@ class DropoutOptions:
     ) -> None: ...
 
 def dropout(input: _Array, out: _Array, mask: _Array | None, options: DropoutOptions) -> None: ...
+def dropout_add(
+    input: _Array,
+    bias: _Array | None,
+    residual: _Array | None,
+    out: _Array,
+    mask: _Array | None,
+    options: DropoutOptions,
+) -> None: ...
 def dropout_backward(grad: _Array, mask: _Array, out: _Array, options: DropoutOptions) -> None: ...
 def dropout_backward_redrawn(
     grad: _Array, input: Layout, out: _Array, options: DropoutOptions

@@ -57,6 +57,60 @@ def dropout(
     return result, mask
 
 
+def dropout_add(
+    x: ArrayLike,
+    p: float,
+    *,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    seed: int,
+    offset: int = 0,
+    profile: str | Profile = "portable",
+    shard: Shard | None = None,
+    out: ArrayLike | None = None,
+    shared_axes: int | Sequence[int] = (),
+) -> tuple[Array, npt.NDArray[np.uint8]]:
+    """Compute `dropout(x + bias) + residual` in one pass, with the mask of that `dropout` call.
+
+    The arithmetic is float32, or float64 if an array is. Only the result is rounded to 16 bits.
+
+    Args:
+        x: float32, float16, bfloat16 or float64, with any strides.
+        p: The probability of dropping, in [0, 1].
+        bias: Added before dropout. It has the type of x, and is broadcast to its shape.
+        residual: Added after dropout, and broadcast too. The result has its floating type.
+        seed: As in `dropout`.
+        offset: As in `dropout`.
+        profile: As in `dropout`.
+        shard: As in `dropout`. Bias and residual are those of this block.
+        out: Where to write: x, residual, or an array that shares no memory with the arguments.
+        shared_axes: As in `dropout`.
+
+    Returns:
+        The result and the mask, from which `dropout_backward` gives the gradient of x.
+    """
+    source = _arrays.floating("x", x)
+    before = None if bias is None else _arrays.floating("bias", bias)
+    after = None if residual is None else _arrays.floating("residual", residual)
+    name = profile_name(profile)
+    options = _core.DropoutOptions(
+        _arguments.probability("p", p),
+        name,
+        _arguments.axis_bits("shared_axes", shared_axes, source.ndim),
+        False,
+        *shard_lists(shard),
+        *_arguments.seed_and_offset(seed, offset),
+        _arrays.storage_offset(x) if before is None else 0,
+    )
+    if before is not None and not source.flags.forc and _core.Profile.named(name).family == "cuda":
+        # A GPU's mask depends on the layout, and that of x + bias has no gaps.
+        source = np.array(source, order="C" if 0 in source.strides else "K")
+    mask = np.empty(_core.dropout_mask_bytes(source.shape, options), np.uint8)
+    result = _arrays.output(out, source, None if after is None else after.dtype)
+    _core.dropout_add(source, before, after, result, mask, options)
+    return result, mask
+
+
 def dropout_backward(
     grad: ArrayLike,
     mask: ArrayLike,

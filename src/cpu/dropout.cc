@@ -9,6 +9,39 @@
 namespace samedice::cpu {
 namespace {
 
+using Staging = std::array<double, DropoutWalk::tile>;
+
+// A tensor that is read in the order of the output's memory, a tile at most at a time.
+class Source {
+ public:
+  Source(const ConstView& view, const View& out) : view_(view), bytes_(size_of(view.dtype)) {
+    Axes<2> axes(out.shape, {&view.strides, &out.strides});
+    axes.sort_by(1);
+    axes_ = axes.joined<0>();
+  }
+
+  // Elements [begin, begin + count) side by side: where they are, or gathered into `staging`.
+  const void* read(std::int64_t begin, std::int64_t count, Staging& staging) const {
+    const std::int64_t stride = axes_.inner().strides[0];
+    const void* found = staging.data();
+    axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
+      const void* from = static_cast<const char*>(view_.data) + at[0] * bytes_;
+      if (length == count && stride == 1) {
+        found = from;
+      } else {
+        copy_run(from, stride, reinterpret_cast<char*>(staging.data()) + done * bytes_, 1, length,
+                 bytes_);
+      }
+    });
+    return found;
+  }
+
+ private:
+  const ConstView& view_;
+  std::int64_t bytes_;
+  Axes<1> axes_;
+};
+
 // Applies decisions to a range of the values.
 class ValueWriter {
  public:
@@ -18,15 +51,29 @@ class ValueWriter {
         axes_(axes),
         apply_(kernel_for(values.input.dtype, values.out.dtype)),
         options_{values.scaling, axes.inner().size >= 256 && axes.inner().strides[1] == 1 &&
-                                     worth_streaming(values.out, values.input.data)} {}
+                                     worth_streaming(values.out, values.input.data)} {
+    if (values.bias) bias_.emplace(*values.bias, values.out);
+    if (values.residual) {
+      residual_.emplace(*values.residual, values.out);
+      options_.stream = options_.stream && values.residual->data != values.out.data;
+    }
+  }
 
   void operator()(std::int64_t begin, std::int64_t count, const std::uint8_t* bits) const {
     const Offsets<2> strides = axes_.inner().strides;
     axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
-      const void* input = element(values_.input, at[0]);
-      void* out = element(values_.out, at[1]);
-      if (strides == Offsets<2>{1, 1}) return apply_(input, out, length, bits, done, options_);
-      apply_strided(input, out, strides, length, bits, done);
+      alignas(64) Staging input, bias, residual, out;
+      void* to = element(values_.out, at[1]);
+      ApplyRun run{element(values_.input, at[0]),
+                   bias_ ? bias_->read(begin + done, length, bias) : nullptr,
+                   residual_ ? residual_->read(begin + done, length, residual) : nullptr,
+                   strides[1] == 1 ? to : out.data(), length};
+      if (strides[0] != 1) {
+        copy_run(run.input, strides[0], input.data(), 1, length, size_of(values_.input.dtype));
+        run.input = input.data();
+      }
+      apply_(run, bits, done, options_);
+      if (strides[1] != 1) copy_run(run.out, 1, to, strides[1], length, size_of(values_.out.dtype));
     });
   }
 
@@ -39,21 +86,9 @@ class ValueWriter {
     return best != nullptr ? best : pick(kernels_for<DropoutKernels, Isa::plain>());
   }
 
-  void apply_strided(const void* input, void* out, Offsets<2> strides, std::int64_t count,
-                     const std::uint8_t* bits, std::int64_t bit) const {
-    alignas(64) char packed_input[DropoutWalk::tile * sizeof(double)];
-    alignas(64) char packed_out[DropoutWalk::tile * sizeof(double)];
-    if (strides[0] != 1) {
-      copy_run(input, strides[0], packed_input, 1, count, size_of(values_.input.dtype));
-      input = packed_input;
-    }
-    apply_(input, strides[1] == 1 ? out : packed_out, count, bits, bit, options_);
-    if (strides[1] != 1)
-      copy_run(packed_out, 1, out, strides[1], count, size_of(values_.out.dtype));
-  }
-
   const plan::Dropout::Values& values_;
   Axes<2> axes_;
+  std::optional<Source> bias_, residual_;
   DropoutKernels::Apply apply_;
   ApplyOptions options_;
 };

@@ -10,6 +10,15 @@
 
 namespace samedice::cpu {
 
+// Consecutive elements of each tensor. An absent addend is null.
+struct ApplyRun {
+  const void* input;
+  const void* bias;
+  const void* residual;
+  void* out;
+  std::int64_t count;
+};
+
 struct ApplyOptions {
   math::Scaling scaling;
   bool stream;
@@ -32,8 +41,8 @@ struct DropoutKernels {
                std::int64_t threads, std::uint8_t* bits, std::int64_t plane);
 
   // Element i is kept if bit `bit + i` is set. May read 8 bytes past the last bit.
-  using Apply = void (*)(const void* input, void* out, std::int64_t count, const std::uint8_t* bits,
-                         std::int64_t bit, const ApplyOptions& options);
+  using Apply = void (*)(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
+                         const ApplyOptions& options);
   // By input and output DType. Null leaves the pair to the plain path.
   Apply apply[4][4];
 };

@@ -4,6 +4,7 @@ from samedice._profile import Profile, Shard
 from samedice.torch._accelerate import accelerate
 from samedice.torch._cross_entropy import CrossEntropyLoss, cross_entropy
 from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d
+from samedice.torch._dropout_add import dropout_add
 from samedice.torch._dropout_modules import Dropout, Dropout1d, Dropout2d, Dropout3d
 from samedice.torch._linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
 from samedice.torch._outputs import set_cache_limit
@@ -30,6 +31,7 @@ __all__ = [
     "dropout1d",
     "dropout2d",
     "dropout3d",
+    "dropout_add",
     "fuse_causal_lm",
     "linear_cross_entropy",
     "linear_token_stats",

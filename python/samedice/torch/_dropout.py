@@ -64,6 +64,31 @@ def dropout(
         return input
     _tensors.check_floating("input", input)
 
+    spec, position, source = resolve(
+        input, p, bool(inplace), seed, offset, profile, shard, generator, shared_axes
+    )
+    if _distributed.is_distributed(input):
+        return _run_distributed(input, position, seed is not None, source, spec, save_mask)
+    if source is not None:
+        position = source.reserve(kernels.offset_increment(input, spec))
+    if input.dim() > _tensors.MAX_RANK and not spec.shared_axes and shard is None:
+        out = _run(input.reshape(-1), position, spec, save_mask, False).view(input.shape)
+        return input.copy_(out) if inplace else out
+    return _run(input, position, spec, save_mask, inplace)
+
+
+def resolve(
+    input: Tensor,
+    p: float,
+    inplace: bool,
+    seed: int | None,
+    offset: int,
+    profile: str | Profile | None,
+    shard: Shard | None,
+    generator: torch.Generator | None,
+    shared_axes: int | Sequence[int],
+) -> tuple[Spec, tuple[int, int] | None, _routing.RandomSource | None]:
+    """Return a call's spec, its `given_position`, and the replay that it follows, if any."""
     name = None if profile is None else profile_name(profile)
     source = None
     if seed is None and generator is None:
@@ -71,19 +96,12 @@ def dropout(
         if source is not None and name is None:
             name = source.profile
     axes = _arguments.axis_bits("shared_axes", shared_axes, input.dim())
-    spec = Spec(p, "portable" if name is None else name, axes, bool(inplace), *shard_lists(shard))
+    spec = Spec(p, "portable" if name is None else name, axes, inplace, *shard_lists(shard))
 
     position = given_position(seed, offset, generator, spec.profile)
     if source is not None and source.profile != Profile(spec.profile).name:
         source = None
-    if _distributed.is_distributed(input):
-        return _run_distributed(input, position, seed is not None, source, spec, save_mask)
-    if source is not None:
-        position = source.reserve(kernels.offset_increment(input, spec))
-    if input.dim() > _tensors.MAX_RANK and not axes and shard is None:
-        out = _run(input.reshape(-1), position, spec, save_mask, False).view(input.shape)
-        return input.copy_(out) if inplace else out
-    return _run(input, position, spec, save_mask, inplace)
+    return spec, position, source
 
 
 def _run_distributed(
@@ -144,13 +162,25 @@ def _may_overwrite(input: Tensor) -> bool:
     return not (input.requires_grad and (input.is_leaf or input._is_view()))
 
 
+def direct_position(position: tuple[int, int] | None, spec: Spec) -> tuple[int, int]:
+    """Return the seed and offset of a call on plain CPU tensors."""
+    return position or _generators.draw(
+        torch.default_generator, _generators.offset_step(spec.profile)
+    )
+
+
+def state_for(input: Tensor, position: tuple[int, int] | None, spec: Spec) -> Tensor:
+    """Return the seed and offset of a call as a library operator takes them."""
+    if position is None:
+        return _generators.draw_state(input.device, _generators.offset_step(spec.profile))
+    return _generators.to_tensor(*position)
+
+
 def _run(
     input: Tensor, position: tuple[int, int] | None, spec: Spec, save_mask: bool, inplace: bool
 ) -> Tensor:
     if _tensors.is_direct(input):
-        seed, offset = position or _generators.draw(
-            torch.default_generator, _generators.offset_step(spec.profile)
-        )
+        seed, offset = direct_position(position, spec)
         differentiable = input.requires_grad and torch.is_grad_enabled()
         overwrite = inplace and _may_overwrite(input)
         if differentiable:
@@ -162,11 +192,7 @@ def _run(
         if overwrite:
             return out
     else:
-        if position is None:
-            state = _generators.draw_state(input.device, _generators.offset_step(spec.profile))
-        else:
-            state = _generators.to_tensor(*position)
-        out = ops.dropout(input, state, spec, bool(save_mask))
+        out = ops.dropout(input, state_for(input, position, spec), spec, bool(save_mask))
     return input.copy_(out) if inplace else out
 
 

@@ -71,7 +71,7 @@ def backward_cpu(grad: Tensor, saved: Tensor | Sequence[int], spec: Spec) -> Ten
 
 
 @torch.compiler.assume_constant_result
-def _family(profile: str) -> str:
+def family_of(profile: str) -> str:
     return _core.Profile.named(profile).family
 
 
@@ -80,7 +80,7 @@ def _scaling(spec: Spec, dtype: torch.dtype, forward: bool) -> tuple[Tensor, boo
 
     This restates the library's rule for devices that it has no kernel for; a test compares the two.
     """
-    family = _family(spec.profile)
+    family = family_of(spec.profile)
     cuda = family == "cuda"
     noise = cuda and (spec.bernoulli_noise or spec.shared_axes != 0)
     wide = wide_dtype(dtype)

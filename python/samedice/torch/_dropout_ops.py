@@ -15,19 +15,19 @@ from samedice.torch import _generators
 from samedice.torch._dropout_kernels import Spec
 from samedice.torch._tensors import LIBRARY, is_direct, is_transformed
 
-_SPEC = (
+SPEC = (
     "float p, str profile, int shared_axes, bool bernoulli_noise, SymInt[]? global_shape, "
     "SymInt[]? origin"
 )
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
+TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 LIBRARY.define(
-    f"dropout(Tensor input, Tensor state, bool save_mask, {_SPEC}) -> (Tensor, Tensor)", tags=_TAGS
+    f"dropout(Tensor input, Tensor state, bool save_mask, {SPEC}) -> (Tensor, Tensor)", tags=TAGS
 )
-LIBRARY.define(f"dropout_backward(Tensor grad, Tensor saved, {_SPEC}) -> Tensor", tags=_TAGS)
+LIBRARY.define(f"dropout_backward(Tensor grad, Tensor saved, {SPEC}) -> Tensor", tags=TAGS)
 LIBRARY.define(
     "dropout_decisions(Tensor state, SymInt[] shape, SymInt[] strides, SymInt storage_offset, "
-    f"ScalarType dtype, {_SPEC}) -> Tensor",
-    tags=_TAGS,
+    f"ScalarType dtype, {SPEC}) -> Tensor",
+    tags=TAGS,
 )
 _dropout = torch.ops.samedice.dropout.default
 _dropout_backward = torch.ops.samedice.dropout_backward.default
@@ -119,15 +119,18 @@ def _dropout_kernel(
     return out, mask
 
 
+def empty_saved(input: Tensor, spec: Spec, save_mask: bool) -> Tensor:
+    """Allocate what a forward operator saves for backward."""
+    if save_mask:
+        return kernels.empty_mask(input.shape, spec.shared_axes)
+    return torch.empty(3 + input.dim(), dtype=torch.int64, device="cpu")
+
+
 @torch.library.register_fake("samedice::dropout", lib=LIBRARY)
 def _dropout_fake(
     input: Tensor, state: Tensor, save_mask: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
-    if save_mask:
-        saved = kernels.empty_mask(input.shape, Spec(*fields).shared_axes)
-    else:
-        saved = torch.empty(3 + input.dim(), dtype=torch.int64, device="cpu")
-    return torch.empty_like(input), saved
+    return torch.empty_like(input), empty_saved(input, Spec(*fields), save_mask)
 
 
 @torch.library.impl("samedice::dropout_backward", "cpu", lib=LIBRARY)

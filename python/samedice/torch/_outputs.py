@@ -29,12 +29,14 @@ def set_cache_limit(limit: int = _DEFAULT_LIMIT) -> None:
 set_cache_limit()
 
 
-def empty_like(tensor: Tensor) -> Tensor:
+def empty_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Do what `torch.empty_like` does, for a plain floating CPU tensor."""
-    size = tensor.nbytes
+    size = tensor.nbytes if dtype is None else tensor.numel() * dtype.itemsize
     if size < _SMALLEST_CACHED:
-        return torch.empty_like(tensor)
+        return torch.empty_like(tensor, dtype=dtype)
     if size > _limit:
-        return _tensors.fresh(torch.empty_like(tensor))
-    strides = torch.empty_like(tensor, device="meta").stride()
-    return torch.from_dlpack(_core.new_output(_tensors.layout(tensor.dtype, tensor.shape, strides)))
+        return _tensors.fresh(torch.empty_like(tensor, dtype=dtype))
+    like = torch.empty_like(tensor, dtype=dtype, device="meta")
+    return torch.from_dlpack(
+        _core.new_output(_tensors.layout(like.dtype, like.shape, like.stride()))
+    )

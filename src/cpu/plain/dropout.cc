@@ -41,19 +41,28 @@ void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std
   }
 }
 
+// Through bytes, because in place the output may have another type.
+template <class T>
+auto read(const void* from, std::int64_t i) {
+  T x;
+  std::memcpy(&x, static_cast<const T*>(from) + i, sizeof x);
+  return math::widen(x);
+}
+
 template <class In, class Out>
-void apply(const void* input, void* out, std::int64_t count, const std::uint8_t* bits,
-           std::int64_t bit, const ApplyOptions& options) {
+void apply(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
+           const ApplyOptions& options) {
   using Real = plan::RealFor<In, Out>;
+  const auto [input, biases, residuals, out, count] = run;
   const auto scale = static_cast<Real>(options.scaling.scale);
   const bool multiplies = options.scaling.multiplies;
   for (std::int64_t i = 0; i < count; ++i, ++bit) {
-    // Through bytes, because in place the two types may differ.
-    In x;
-    std::memcpy(&x, static_cast<const In*>(input) + i, sizeof x);
+    const Real x = read<In>(input, i);
+    const Real bias = biases != nullptr ? read<In>(biases, i) : math::no_addend;
+    const Real residual = residuals != nullptr ? read<Out>(residuals, i) : math::no_addend;
     // A table, not a branch, which would be mispredicted for every other element.
-    const Real outcomes[2] = {math::dropout_value<Real>(math::widen(x), false, scale, multiplies),
-                              math::dropout_value<Real>(math::widen(x), true, scale, multiplies)};
+    const Real outcomes[2] = {math::dropout_add_value(x, bias, residual, false, scale, multiplies),
+                              math::dropout_add_value(x, bias, residual, true, scale, multiplies)};
     const Out y = math::narrow<Out>(outcomes[bits[bit >> 3] >> (bit & 7) & 1]);
     std::memcpy(static_cast<Out*>(out) + i, &y, sizeof y);
   }

@@ -202,13 +202,20 @@ SAMEDICE_INLINE V32 select_bf16(const void* input, VF scale, std::uint32_t bits,
   }
 }
 
-template <class In, class Out, bool multiplies>
-void apply_as(const In* input, Out* out, std::int64_t count, const std::uint8_t* bits,
-              std::int64_t bit, const ApplyOptions& options) {
+// `adds` is whether the run has a bias or a residual.
+template <class In, class Out, bool adds>
+void apply_as(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
+              const ApplyOptions& options) {
   constexpr std::int64_t step = 32;
   constexpr std::int64_t prefetch_distance =
       6144;  // the next tile, which arrives while its bits are drawn
   constexpr bool any_nan = !std::is_same_v<In, BFloat16>;
+  const auto* input = static_cast<const In*>(run.input);
+  const auto* bias = adds ? static_cast<const In*>(run.bias) : nullptr;
+  const auto* residual = adds ? static_cast<const Out*>(run.residual) : nullptr;
+  auto* out = static_cast<Out*>(run.out);
+  const std::int64_t count = run.count;
+  const bool multiplies = options.scaling.multiplies;
   const VF scale = splat(static_cast<float>(options.scaling.scale));
   const Store kind = store_kind(out, options.stream);
   bits += bit / 8;
@@ -217,8 +224,12 @@ void apply_as(const In* input, Out* out, std::int64_t count, const std::uint8_t*
     std::memcpy(&word, bits + (i >> 3), sizeof word);
     return static_cast<std::uint32_t>(word >> shift);
   };
-  const auto result = [scale](VF x, hn::Mask<DF> kept) SAMEDICE_INLINE_LAMBDA {
-    return multiplies ? x * hn::IfThenElseZero(kept, scale) : hn::IfThenElseZero(kept, x * scale);
+  const auto result = [=](std::int64_t i, std::int64_t n,
+                          hn::Mask<DF> kept) SAMEDICE_INLINE_LAMBDA {
+    VF x = load(input + i, n);
+    if (bias != nullptr) x += load(bias + i, n);
+    x = multiplies ? x * hn::IfThenElseZero(kept, scale) : hn::IfThenElseZero(kept, x * scale);
+    return residual != nullptr ? x + load(residual + i, n) : x;
   };
 
   std::int64_t i = 0;
@@ -226,31 +237,32 @@ void apply_as(const In* input, Out* out, std::int64_t count, const std::uint8_t*
     for (std::size_t line = 0; line < step * sizeof(In); line += 64) {
       prefetch(input + i, prefetch_distance + static_cast<std::int64_t>(line));
     }
+    for (std::size_t line = 0; residual != nullptr && line < step * sizeof(Out); line += 64) {
+      prefetch(residual + i, prefetch_distance + static_cast<std::int64_t>(line));
+    }
     const std::uint32_t kept = bits_at(i);
 #pragma GCC unroll 4
     for (std::int64_t j = 0; j < step; j += 2 * lanes) {
-      if constexpr (!any_nan && std::is_same_v<In, Out> && !multiplies) {
+      if (!any_nan && std::is_same_v<In, Out> && !adds && !multiplies) {
         store_bytes(select_bf16(input + i + j, scale, kept, j), out + i + j, kind);
         continue;
       }
-      const VF a = result(load(input + i + j), lane_mask(kept, j));
-      const VF b = result(load(input + i + j + lanes), lane_mask(kept, j + lanes));
+      const VF a = result(i + j, lanes, lane_mask(kept, j));
+      const VF b = result(i + j + lanes, lanes, lane_mask(kept, j + lanes));
       store_two<any_nan>(a, b, out + i + j, kind);
     }
   }
   if (i == count) return;
   for (std::uint32_t kept = bits_at(i); i < count; i += lanes, kept >>= lanes) {
-    store(result(load(input + i, count - i), lane_mask(kept, 0)), out + i, count - i);
+    store(result(i, count - i, lane_mask(kept, 0)), out + i, count - i);
   }
 }
 
 template <class In, class Out>
-void apply(const void* input, void* out, std::int64_t count, const std::uint8_t* bits,
-           std::int64_t bit, const ApplyOptions& options) {
-  (options.scaling.multiplies ? apply_as<In, Out, true>
-                              : apply_as<In, Out, false>)(static_cast<const In*>(input),
-                                                          static_cast<Out*>(out), count, bits, bit,
-                                                          options);
+void apply(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
+           const ApplyOptions& options) {
+  const bool adds = run.bias != nullptr || run.residual != nullptr;
+  (adds ? apply_as<In, Out, true> : apply_as<In, Out, false>)(run, bits, bit, options);
 }
 
 }  // namespace

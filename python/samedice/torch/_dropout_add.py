@@ -1,0 +1,221 @@
+"""The fusion `dropout(input + bias) + residual`, with its autograd and its library operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function_unary
+
+from samedice import _arguments, _core
+from samedice._profile import Profile, Shard
+from samedice.torch import _dropout, _generators, _outputs, _tensors
+from samedice.torch import _dropout_kernels as kernels
+from samedice.torch import _dropout_ops as ops
+from samedice.torch._dropout_kernels import Spec
+from samedice.torch._tensors import LIBRARY, capsule
+
+LIBRARY.define(
+    "dropout_add(Tensor input, Tensor? bias, Tensor? residual, Tensor state, bool save_mask, "
+    f"{ops.SPEC}) -> (Tensor, Tensor)",
+    tags=ops.TAGS,
+)
+_dropout_add = torch.ops.samedice.dropout_add.default
+
+
+def dropout_add(
+    input: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    *,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    seed: int | None = None,
+    offset: int = 0,
+    profile: str | Profile | None = None,
+    shard: Shard | None = None,
+    generator: torch.Generator | None = None,
+    shared_axes: int | Sequence[int] = (),
+    save_mask: bool = True,
+) -> Tensor:
+    """Compute `dropout(input + bias) + residual` in one pass, with the mask of that `dropout` call.
+
+    float32 and float64 get the very bits of the three calls; a 16-bit result is rounded only once.
+    With nothing to drop, on DTensors, under `torch.func` and on a device without kernels, it makes
+    the three calls.
+
+    Args:
+        input: float32, float16, bfloat16 or float64, with any strides.
+        p: The probability of dropping, in [0, 1].
+        training: If false, nothing is dropped or scaled.
+        bias: Added before dropout, and broadcast to the input's shape.
+        residual: Added after dropout, and broadcast to the input's shape.
+        seed: As in `dropout`.
+        offset: As in `dropout`.
+        profile: As in `dropout`.
+        shard: As in `dropout`. Bias and residual are those of this block.
+        generator: As in `dropout`.
+        shared_axes: As in `dropout`.
+        save_mask: As in `dropout`.
+
+    Returns:
+        A tensor of the input's shape, and of the type that the sums would have.
+    """
+    options: dict[str, Any] = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
+    options |= {"generator": generator, "shared_axes": shared_axes, "save_mask": save_mask}
+    if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
+        return handle_torch_function(
+            dropout_add, (input,), input, p, training, bias=bias, residual=residual, **options
+        )
+    p = _arguments.probability("p", p)
+    _tensors.check_floating("input", input)
+    _check_addend("bias", bias, input)
+    _check_addend("residual", residual, input)
+    if not training or p == 0 or not _can_fuse(input, bias, residual):
+        out = _dropout.dropout(input if bias is None else input + bias, p, training, **options)
+        return out if residual is None else out + residual
+
+    spec, position, source = _dropout.resolve(
+        input, p, False, seed, offset, profile, shard, generator, shared_axes
+    )
+    if bias is not None:
+        if not input.is_contiguous() and kernels.family_of(spec.profile) == "cuda":
+            # A GPU's mask depends on the layout, which must be the sum's.
+            input = torch.empty_like(input + bias).copy_(input)
+        dtype = _type_of_sum(input, bias)
+        input, bias = input.to(dtype), bias.to(dtype)
+    if residual is not None:
+        residual = residual.to(_type_of_sum(input, residual))
+    if source is not None:
+        position = source.reserve(kernels.offset_increment(input, spec))
+    if _tensors.is_direct(input, bias, residual):
+        position = _dropout.direct_position(position, spec)
+        return _DirectDropoutAdd.apply(input, bias, residual, position, spec, save_mask)
+    state = _dropout.state_for(input, position, spec)
+    return _dropout_add(input, bias, residual, state, bool(save_mask), *spec)[0]
+
+
+def _check_addend(name: str, addend: Tensor | None, input: Tensor) -> None:
+    if addend is None:
+        return
+    _tensors.check_floating(name, addend)
+    if addend.device != input.device:
+        raise ValueError(f"{name} is on {addend.device}; it must be on {input.device}, like input")
+    missing = input.dim() - addend.dim()
+    if missing < 0 or any(
+        size != input.shape[missing + axis] and size != 1 for axis, size in enumerate(addend.shape)
+    ):
+        raise ValueError(
+            f"{name} has shape {list(addend.shape)}; it must broadcast to {list(input.shape)}, "
+            "the input's"
+        )
+
+
+def _can_fuse(input: Tensor, *addends: Tensor | None) -> bool:
+    return (
+        (input.is_cpu or input.is_meta)
+        and input.dim() <= _tensors.MAX_RANK
+        and not _tensors.is_transformed()
+        and not any(_tensors.is_dtensor(tensor) for tensor in (input, *addends))
+    )
+
+
+def _type_of_sum(input: Tensor, addend: Tensor) -> torch.dtype:
+    """Do what `torch.result_type` does, which Dynamo cannot trace."""
+    if addend.dim() == 0 and input.dim() > 0:
+        return input.dtype
+    return torch.promote_types(input.dtype, addend.dtype)
+
+
+def _forward_cpu(
+    input: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    position: Sequence[int],
+    spec: Spec,
+    save_mask: bool,
+) -> tuple[Tensor, Tensor | tuple[int, ...]]:
+    """Return the result, and the mask or its recipe."""
+    seed, offset = position
+    start = int(input.storage_offset()) if bias is None else 0  # a sum would have its own storage
+    mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
+    out = _outputs.empty_like(input, None if residual is None else residual.dtype)
+    options = _core.DropoutOptions(*spec, seed, offset, start)
+    _core.dropout_add(
+        capsule(input), capsule(bias), capsule(residual), capsule(out), capsule(mask), options
+    )
+    return out, (seed, offset, start, *input.stride()) if mask is None else mask
+
+
+def _remember(
+    ctx: Any, operands: Sequence[Any], spec: Spec, saved: Tensor | tuple[int, ...]
+) -> None:
+    input, *addends = operands
+    ctx.spec, ctx.dtype = spec, input.dtype
+    ctx.shapes = [None if addend is None else addend.shape for addend in addends]
+    ctx.recipe = None if isinstance(saved, Tensor) else saved
+    if ctx.recipe is None:
+        ctx.save_for_backward(saved)
+
+
+def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    for_input, for_bias, for_residual, *others = ctx.needs_input_grad
+    bias_shape, residual_shape = ctx.shapes
+    masked = None
+    if for_input or for_bias:
+        saved = ctx.recipe or ctx.saved_tensors[0]
+        masked = ops.input_gradient(grad.to(ctx.dtype), saved, ctx.spec)
+    return (
+        masked if for_input else None,
+        masked.sum_to_size(bias_shape) if masked is not None and for_bias else None,
+        grad.sum_to_size(residual_shape) if for_residual else None,
+        *[None] * len(others),
+    )
+
+
+class _DirectDropoutAdd(torch.autograd.Function):
+    """The fusion of plain CPU tensors in eager mode."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        out, saved = _forward_cpu(*arguments)
+        _remember(ctx, arguments[:3], arguments[4], saved)
+        return out
+
+    backward = staticmethod(_differentiate)
+
+
+@torch.library.impl("samedice::dropout_add", "cpu", lib=LIBRARY)
+def _dropout_add_kernel(
+    input: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    state: Tensor,
+    save_mask: bool,
+    *fields: Any,
+) -> tuple[Tensor, Tensor]:
+    position = _generators.from_tensor(state)
+    out, saved = _forward_cpu(input, bias, residual, position, Spec(*fields), save_mask)
+    return out, saved if isinstance(saved, Tensor) else _generators.to_tensor(*saved)
+
+
+@torch.library.register_fake("samedice::dropout_add", lib=LIBRARY)
+def _dropout_add_fake(
+    input: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    state: Tensor,
+    save_mask: bool,
+    *fields: Any,
+) -> tuple[Tensor, Tensor]:
+    out = torch.empty_like(input, dtype=None if residual is None else residual.dtype)
+    return out, ops.empty_saved(input, Spec(*fields), save_mask)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    _remember(ctx, inputs[:3], Spec(*inputs[5:]), output[1])
+
+
+torch.library.register_autograd(
+    "samedice::dropout_add", _differentiate, setup_context=_save, lib=LIBRARY
+)
