@@ -85,3 +85,4 @@ clean:
 	rm -rf build
 
 -include python/python.mk
+-include benchmarks/python/sweep.mk
