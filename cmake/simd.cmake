@@ -1,5 +1,5 @@
 # samedice_add_simd(<library> <source>...)
-# Compiles the sources once for each instruction set of the target architecture, into the library.
+# Compiles the sources once for each instruction set of the target architecture, with its settings.
 # Sets SAMEDICE_SIMD_OBJECTS, a global property, to the object libraries.
 function(samedice_add_simd library)
   if(NOT SAMEDICE_SIMD)
@@ -46,7 +46,6 @@ function(samedice_add_simd library)
       target_compile_options(${objects} PRIVATE -fno-sanitize-address-use-after-scope
                              -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
     endif()
-    target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)
     set_property(GLOBAL APPEND PROPERTY SAMEDICE_SIMD_OBJECTS ${objects})
   endforeach()
 endfunction()

@@ -1,6 +1,8 @@
 enable_testing()
 
-if(CMAKE_CROSSCOMPILING)
+if(NOT SAMEDICE_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/bare_gtest bare_gtest)
+elseif(CMAKE_CROSSCOMPILING)
   # The host's GoogleTest is for another architecture, so build Debian's copy of the source.
   set(SAMEDICE_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source tree")
   set(BUILD_GMOCK OFF)
@@ -10,15 +12,23 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-# samedice_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [LABELS <label>...])
-# One GoogleTest program, run as one CTest test.
+# samedice_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [LABELS <label>...]
+#                   [BACK_END <a build of the library>])
+# One GoogleTest program, run as one CTest test. One labelled gpu is built, but run only by request.
 function(samedice_add_test name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES;LABELS" ${ARGN})
+  cmake_parse_arguments(ARG "" "BACK_END" "SOURCES;LIBRARIES;LABELS" ${ARGN})
+  if(NOT ARG_BACK_END)
+    set(ARG_BACK_END samedice::samedice)
+  endif()
   add_executable(${name} ${ARG_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name} PRIVATE samedice::samedice GTest::gtest_main ${ARG_LIBRARIES})
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gtest_main ${ARG_BACK_END})
+  # test_support may be linked after the library that it calls.
+  target_link_options(${name} PRIVATE LINKER:--no-as-needed)
   # Test code compiles in half the time of -O3 this way, and its references are still quick.
   target_compile_options(${name} PRIVATE -O1)
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" TIMEOUT 600)
+  if(SAMEDICE_GPU_CHECK OR NOT "gpu" IN_LIST ARG_LABELS)
+    add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+    set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" TIMEOUT 600)
+  endif()
 endfunction()

@@ -5,9 +5,18 @@ add_library(test_support STATIC
   support/reference_loss.cc
   support/reference_random.cc
   support/tensor.cc)
-target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC samedice::samedice GTest::gtest)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test_support PUBLIC GTest::gtest)
 target_compile_options(test_support PRIVATE -O2)
+
+if(SAMEDICE_SIMT)
+  add_subdirectory(simt)
+endif()
+add_subdirectory(conformance)
+# The rest needs GoogleTest itself.
+if(NOT SAMEDICE_TESTS)
+  return()
+endif()
 
 foreach(name IN ITEMS
     cross_entropy

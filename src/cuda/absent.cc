@@ -16,6 +16,7 @@ constexpr const char* reason =
 bool is_built() { return false; }
 CudaDevices devices() { return {0, reason}; }
 
+bool reaches(const void*, const Cuda&) { refuse(); }
 void copy(const ConstView&, const View&, const Cuda&) { refuse(); }
 void philox(const plan::Philox&, const Cuda&) { refuse(); }
 void random(const plan::Random&, const Cuda&) { refuse(); }

@@ -13,6 +13,7 @@ bool is_built();
 CudaDevices devices();
 
 // Each throws an Error of kind `device` if the GPU cannot be used.
+bool reaches(const void* address, const Cuda& where);
 void copy(const ConstView& input, const View& out, const Cuda& where);
 void philox(const plan::Philox& plan, const Cuda& where);
 void random(const plan::Random& plan, const Cuda& where);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "cuda/back_end.h"
 #include "ops/overlap.h"
 
 namespace samedice::ops {
@@ -10,6 +11,15 @@ namespace samedice::ops {
 std::string text(double value) {
   char digits[32];
   return {digits, std::to_chars(digits, digits + sizeof digits, value).ptr};
+}
+
+Check::Check(std::string_view op, bool check_only, const std::optional<Cuda>& cuda)
+    : op_(op), check_only_(check_only), cuda_(cuda && !check_only ? &*cuda : nullptr) {
+  if (cuda_ == nullptr) return;
+  if (cuda->random_state != nullptr)
+    input("cuda.random_state", {cuda->random_state, Layout(DType::i64, {2})});
+  if (cuda->bad_targets != nullptr)
+    input("cuda.bad_targets", {cuda->bad_targets, Layout(DType::i64, {})});
 }
 
 void Check::layout(std::string_view name, const Layout& layout) const {
@@ -43,6 +53,9 @@ void Check::input(std::string_view name, const ConstView& view) const {
   const auto stray = reinterpret_cast<std::uintptr_t>(view.data) & (size_of(view.dtype) - 1);
   require(stray == 0, name, " starts ", stray, " bytes past a boundary; ", view.dtype,
           " data must be aligned to ", size_of(view.dtype), " bytes");
+  // A kernel that strays there would spoil every later CUDA call of the process.
+  require(cuda_ == nullptr || cuda::reaches(view.data, *cuda_), name,
+          " is in host memory; with cuda set, it must be in the GPU's");
 }
 
 void Check::output(std::string_view name, const ConstView& view) const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -30,8 +31,10 @@ inline ConstView broadcast(const void* value, DType dtype, const Dims& shape) {
 // Throws Error with messages that begin with the operator's name.
 class Check {
  public:
-  // With `check_only`, views may have null data.
+  // With `check_only`, views may have null data. With `cuda`, which must outlive this, they must
+  // be in memory that its device can reach.
   explicit Check(std::string_view op, bool check_only = false) : op_(op), check_only_(check_only) {}
+  Check(std::string_view op, bool check_only, const std::optional<Cuda>& cuda);
 
   template <class... Parts>
   [[noreturn]] __attribute__((noinline, cold)) void fail(Error::Kind kind,
@@ -68,6 +71,7 @@ class Check {
  private:
   std::string_view op_;
   bool check_only_;
+  const Cuda* cuda_ = nullptr;
 };
 
 }  // namespace samedice::ops

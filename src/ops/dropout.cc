@@ -28,7 +28,7 @@ class Call {
  public:
   Call(std::string_view op, std::string_view name, const Layout& tensor,
        const DropoutOptions& options)
-      : check_(op, options.check_only), name_(name), options_(options) {
+      : check_(op, options.check_only, options.cuda), name_(name), options_(options) {
     check_.layout(name, tensor);
     check_.floating(name, tensor.dtype);
     check_.require(options.p >= 0 && options.p <= 1, "p is ", options.p, "; it must be in [0, 1]");

@@ -7,7 +7,7 @@
 namespace samedice {
 
 void philox(const View& out, const PhiloxOptions& options) {
-  const ops::Check check("philox");
+  const ops::Check check("philox", false, options.cuda);
   check.output("out", out);
   check.dtype("out", out.dtype, {DType::u32, DType::i32, DType::f32});
   check.require(options.rounds == 7 || options.rounds == 10, "rounds is ", options.rounds,

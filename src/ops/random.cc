@@ -70,7 +70,7 @@ void take_words(Distribution& d, std::initializer_list<Use> uses) {
 
 std::uint64_t draw_uniform(std::string_view op, const View& out, double low, double high,
                            const RandomOptions& options) {
-  const Check check(op, options.check_only);
+  const Check check(op, options.check_only, options.cuda);
   Distribution d = begin(check, Kind::uniform, out, options);
   const Floats type(out.dtype);
   const double most = type.greatest();
@@ -96,7 +96,7 @@ std::uint64_t draw_uniform(std::string_view op, const View& out, double low, dou
 
 std::uint64_t draw_normal(std::string_view op, const View& out, double mean, double stddev,
                           const RandomOptions& options) {
-  const Check check(op, options.check_only);
+  const Check check(op, options.check_only, options.cuda);
   Distribution d = begin(check, Kind::normal, out, options);
   const double most = Floats(out.dtype == DType::f64 ? DType::f64 : DType::f32).greatest();
   check.require(std::abs(mean) <= most, "mean is ", mean, "; it must be within ", most);
@@ -192,20 +192,20 @@ std::uint64_t normal(const View& out, double mean, double stddev, const RandomOp
 
 std::uint64_t randint(const View& out, std::int64_t low, std::int64_t high,
                       const RandomOptions& options) {
-  const Check check("randint", options.check_only);
+  const Check check("randint", options.check_only, options.cuda);
   check.require(low < high, "low is ", low, " and high is ", high, "; low must be below high");
   return draw_integers(check, out, {low, high - 1}, options);
 }
 
 std::uint64_t randint_inclusive(const View& out, std::int64_t low, std::int64_t last,
                                 const RandomOptions& options) {
-  const Check check("randint", options.check_only);
+  const Check check("randint", options.check_only, options.cuda);
   check.require(low <= last, "low is ", low, " and last is ", last, "; low must be at most last");
   return draw_integers(check, out, {low, last}, options);
 }
 
 std::uint64_t bernoulli(const View& out, double p, const RandomOptions& options) {
-  const Check check("bernoulli", options.check_only);
+  const Check check("bernoulli", options.check_only, options.cuda);
   Distribution d = begin(check, Kind::bernoulli, out, options);
   check.require(p >= 0 && p <= 1, "p is ", p, "; it must be in [0, 1]");
   take_words(d, {Use::bernoulli});
@@ -216,7 +216,7 @@ std::uint64_t bernoulli(const View& out, double p, const RandomOptions& options)
 }
 
 std::uint64_t bernoulli(const View& out, const ConstView& p, const RandomOptions& options) {
-  const Check check("bernoulli", options.check_only);
+  const Check check("bernoulli", options.check_only, options.cuda);
   Distribution d = begin(check, Kind::bernoulli, out, options);
   check.input("p", p);
   check.floating("p", p.dtype);

@@ -14,8 +14,8 @@ void check_rank(std::size_t rank) {
                " are allowed");
 }
 
-void check_copy(const ConstView& input, const View& out) {
-  const ops::Check check("copy");
+void check_copy(const ConstView& input, const View& out, const std::optional<Cuda>& cuda = {}) {
+  const ops::Check check("copy", false, cuda);
   check.input("input", input);
   check.output("out", out);
   check.dtype("out", out.dtype, {input.dtype});
@@ -82,7 +82,7 @@ void copy(const ConstView& input, const View& out) {
 }
 
 void copy(const ConstView& input, const View& out, const Cuda& cuda) {
-  check_copy(input, out);
+  check_copy(input, out, cuda);
   if (!ops::same_elements(input, out)) cuda::copy(input, out, cuda);
 }
 

@@ -1,0 +1,129 @@
+// The harness must be able to fail: each test runs a kernel that is right, and then its faulty
+// twin.
+#include "simt/harness.h"
+
+#include <gtest/gtest.h>
+
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "cuda/packet.h"
+#include "cuda/queue.h"
+
+namespace samedice::cuda {
+namespace {
+
+constexpr int threads = 64;
+
+struct Numbers {
+  int* data;
+  int twist;  // 0 in the kernel that is right
+};
+
+struct Outcome {
+  std::vector<int> numbers;
+  std::string fault;
+};
+
+Outcome run(void (*kernel)(Numbers), int twist, int cluster = 1) {
+  Outcome outcome{std::vector<int>(threads), ""};
+  std::iota(outcome.numbers.begin(), outcome.numbers.end(), 0);
+  constexpr int bytes = threads * sizeof(int);
+  void* data = nullptr;
+  cudaMalloc(&data, bytes);
+  cudaMemcpy(data, outcome.numbers.data(), bytes, cudaMemcpyHostToDevice);
+  try {
+    Queue({}).launch(kernel, {cluster, threads, bytes, cluster}, {static_cast<int*>(data), twist});
+  } catch (const Error& error) {
+    outcome.fault = error.what();
+  }
+  cudaMemcpy(outcome.numbers.data(), data, bytes, cudaMemcpyDeviceToHost);
+  cudaFree(data);
+  return outcome;
+}
+
+testing::AssertionResult only_the_twin_faults(void (*kernel)(Numbers), const char* what,
+                                              int cluster = 1) {
+  const std::string right = run(kernel, 0, cluster).fault;
+  const std::string twin = run(kernel, 1, cluster).fault;
+  if (right.empty() && twin.find(what) != std::string::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "'" << right << "' and '" << twin << "'";
+}
+
+int* shared_ints() { return reinterpret_cast<int*>(shared_memory()); }
+
+TEST(Harness, ARemovedBarrierShowsInOneOrder) {
+  const auto broadcast_first = [](Numbers n) {
+    if (thread_index() == 0) *shared_ints() = 7;
+    if (n.twist == 0) sync_block();
+    store(n.data + thread_index(), *shared_ints());
+  };
+  const std::vector<int> sevens(threads, 7);
+  for (const bool reversed : {true, false}) {
+    simt::settings().reversed = reversed;
+    EXPECT_EQ(run(broadcast_first, 0).numbers, sevens);
+    EXPECT_EQ(run(broadcast_first, 1).numbers == sevens, !reversed);
+  }
+}
+
+TEST(Harness, ACopyArrivesOnlyWhenItIsWaitedFor) {
+  const auto first_of_copy = [](Numbers n) {
+    if (thread_index() != 0) return;
+    copy_to_shared(shared_ints(), n.data + 4);
+    if (n.twist == 0) wait_for_copies();
+    store(n.data, *shared_ints());
+    wait_for_copies();
+  };
+  EXPECT_EQ(run(first_of_copy, 0).numbers[0], 4);
+  EXPECT_EQ(run(first_of_copy, 1).numbers[0], -1);
+}
+
+TEST(Harness, CatchesAMisalignedVectorLoad) {
+  EXPECT_TRUE(only_the_twin_faults([](Numbers n) { load_packet(n.data + n.twist); },
+                                   "misaligned read of 16 bytes"));
+}
+
+TEST(Harness, CatchesAnOutOfBoundsWrite) {
+  EXPECT_TRUE(only_the_twin_faults([](Numbers n) { store(n.data + thread_index() + n.twist, 0); },
+                                   "out-of-bounds write of 4 bytes, in thread 63"));
+  EXPECT_TRUE(only_the_twin_faults([](Numbers n) { shared_ints()[thread_index() + n.twist] = 0; },
+                                   "out-of-bounds write to shared memory"));
+}
+
+TEST(Harness, CatchesAShuffleThatALaneSkips) {
+  const auto exchange = [](Numbers n) {
+    if (thread_index() >= n.twist) store(n.data + thread_index(), shuffle_xor(thread_index(), 1));
+  };
+  EXPECT_TRUE(only_the_twin_faults(exchange, "never reach"));
+  EXPECT_EQ(run(exchange, 0).numbers[34], 35);
+}
+
+TEST(Harness, CatchesAReadFromABlockThatHasEnded) {
+  const auto read_peer = [](Numbers n) {
+    shared_ints()[thread_index()] = block_index();
+    arrive_at_cluster();
+    wait_for_cluster();
+    store(n.data + block_index(), load_from_peer(shared_ints(), 1 - block_index()));
+    if (n.twist != 0) return;
+    arrive_at_cluster();
+    wait_for_cluster();
+  };
+  EXPECT_TRUE(only_the_twin_faults(read_peer, "has ended", 2));
+  EXPECT_EQ(run(read_peer, 0, 2).numbers[0], 1);
+}
+
+TEST(Harness, CountsTraffic) {
+  simt::traffic() = {};
+  run(
+      [](Numbers n) {
+        store(n.data + thread_index(), load_packet(n.data).values[0] + load_cached(n.data));
+      },
+      0);
+  EXPECT_EQ(simt::traffic().read, threads * 16 + 4);
+  EXPECT_EQ(simt::traffic().written, threads * 4);
+  EXPECT_EQ(simt::traffic().in_packets, threads * 16);
+}
+
+}  // namespace
+}  // namespace samedice::cuda

@@ -1,0 +1,207 @@
+#include <cuda_runtime.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "simt/harness.h"
+#include "simt/memory.h"
+#include "simt/threads.h"
+
+namespace samedice::simt::runtime {
+
+using Work = std::function<cudaError_t()>;
+
+struct Graph {
+  std::vector<Work> nodes;
+};
+
+struct Stream {
+  Graph* capture = nullptr;
+};
+
+namespace {
+
+using Lock = std::lock_guard<std::recursive_mutex>;
+std::recursive_mutex device;
+int captures = 0;  // while there is one, nothing may allocate, wait or use the default stream
+std::map<AnyKernel, int> allowed_shared_bytes;
+thread_local std::string last_fault;
+
+cudaError_t unless_capturing() {
+  const Lock lock(device);
+  return captures > 0 ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
+}
+
+cudaError_t submit(cudaStream_t stream, Work work) {
+  const Lock lock(device);
+  if (stream == nullptr && captures > 0) return cudaErrorStreamCaptureUnsupported;
+  if (stream == nullptr || stream->capture == nullptr) return work();
+  stream->capture->nodes.push_back(std::move(work));
+  return cudaSuccess;
+}
+
+cudaError_t allocate_as(void** address, std::size_t bytes, bool pinned) {
+  const Lock lock(device);
+  if (captures > 0) return cudaErrorStreamCaptureUnsupported;
+  *address = bytes > 0 ? allocate(bytes, pinned) : nullptr;
+  return bytes > 0 && *address == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
+}
+
+bool is_valid(const Shape& shape, AnyKernel kernel) {
+  const int shared_limit = std::max(allowed_shared_bytes[kernel], 48 * 1024);
+  return shape.blocks >= 1 && shape.threads >= 32 && shape.threads <= 1024 &&
+         shape.threads % 32 == 0 &&
+         shape.shared_bytes <= std::min(shared_limit, settings().shared_bytes) &&
+         shape.cluster <= (settings().clusters ? 8 : 1) && shape.blocks % shape.cluster == 0;
+}
+
+}  // namespace
+
+const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaSuccess:
+      return "no error";
+    case cudaErrorMemoryAllocation:
+      return "out of memory";
+    case cudaErrorInvalidConfiguration:
+      return "the device cannot run a grid of this shape";
+    case cudaErrorLaunchFailure:
+      return last_fault.c_str();
+    case cudaErrorStreamCaptureUnsupported:
+      return "not allowed while a graph is captured";
+    default:
+      return "invalid argument";
+  }
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaDriverGetVersion(int* version) { return *version = CUDART_VERSION, cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
+cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+cudaError_t cudaDeviceSynchronize() { return unless_capturing(); }
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*device*/) {
+  const Settings& now = settings();
+  const int values[] = {now.sm_count, now.shared_bytes, now.clusters, now.host_memory};
+  *value = values[which];
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = new Stream, cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return delete stream, cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return unless_capturing(); }
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  const bool active = stream != nullptr && stream->capture != nullptr;
+  *status = active ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  const Lock lock(device);
+  if (stream == nullptr || stream->capture != nullptr) return cudaErrorStreamCaptureUnsupported;
+  stream->capture = new Graph;
+  ++captures;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const Lock lock(device);
+  if (stream == nullptr || stream->capture == nullptr) return cudaErrorInvalidValue;
+  *graph = std::exchange(stream->capture, nullptr);
+  --captures;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  return *executable = new Graph(*graph), cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  for (const Work& node : executable->nodes) {
+    if (const cudaError_t error = submit(stream, node)) return error;
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return cudaGraphDestroy(executable);
+}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return delete graph, cudaSuccess; }
+
+cudaError_t cudaMalloc(void** address, std::size_t bytes) {
+  return allocate_as(address, bytes, false);
+}
+cudaError_t cudaMallocHost(void** address, std::size_t bytes) {
+  return allocate_as(address, bytes, true);
+}
+cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
+
+cudaError_t cudaFree(void* address) {
+  const Lock lock(device);
+  if (captures > 0) return cudaErrorStreamCaptureUnsupported;
+  return address == nullptr || release(address) ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* address) {
+  const Lock lock(device);
+  const Memory memory = memory_at(address);
+  found->type = memory == Memory::device   ? cudaMemoryTypeDevice
+                : memory == Memory::pinned ? cudaMemoryTypeHost
+                                           : cudaMemoryTypeUnregistered;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  return cudaMemcpyAsync(to, from, bytes, kind, nullptr);
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
+  return submit(stream, [=] {
+    if (bytes == 0) return cudaSuccess;
+    void* const destination = on_host(to, bytes);
+    const void* const source = on_host(from, bytes);
+    if (destination == nullptr || source == nullptr) return cudaErrorInvalidValue;
+    std::memmove(destination, source, bytes);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream) {
+  return submit(stream, [=] {
+    if (bytes == 0) return cudaSuccess;
+    void* const destination = on_host(to, bytes);
+    if (destination == nullptr) return cudaErrorInvalidValue;
+    std::memset(destination, value, bytes);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t allow_shared_bytes(AnyKernel kernel, int bytes) {
+  const Lock lock(device);
+  if (bytes > settings().shared_bytes) return cudaErrorInvalidValue;
+  allowed_shared_bytes[kernel] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t launch(const cudaLaunchConfig_t& config, AnyKernel kernel, std::function<void()> body) {
+  const Lock lock(device);
+  const Shape shape{static_cast<int>(config.gridDim.x), static_cast<int>(config.blockDim.x),
+                    static_cast<int>(config.dynamicSmemBytes),
+                    config.numAttrs > 0 ? static_cast<int>(config.attrs->val.clusterDim.x) : 1};
+  if (!is_valid(shape, kernel)) return cudaErrorInvalidConfiguration;
+  return submit(config.stream, [shape, body = std::move(body)] {
+    last_fault = run_grid(shape, body);
+    return last_fault.empty() ? cudaSuccess : cudaErrorLaunchFailure;
+  });
+}
+
+}  // namespace samedice::simt::runtime
