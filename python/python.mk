@@ -13,44 +13,39 @@ PYTHON_PACKAGE_SOURCES := pyproject.toml CMakeLists.txt \
   $(shell find cmake include src python -type f -not -name '*.pyc' -not -name '*.so')
 HAS_VENV_AND_HEADERS := 'import ensurepip, sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 
-.PHONY: test-python test-python-git lint-python bench-python demo-python
+.PHONY: test-python test-python-install lint-python bench-python demo-python
 
 $(PYTHON_TOOLS): python/requirements-dev.txt
-	@tools/install-packages.sh $(BUILD_PACKAGES) git
+	@tools/install-packages.sh $(BUILD_PACKAGES) git ccache
 	@$(PYTHON) -c $(HAS_VENV_AND_HEADERS) 2>/dev/null || tools/install-packages.sh python3-venv python3-dev
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) install --quiet --requirement $<
 	touch $@
 
-# As a release is made: an sdist, then a wheel from it.
+# As a release is made: an sdist, which pip turns into a wheel outside the checkout. The build
+# folder lies as deep as the tests' does and has their flags, so that ccache finds their objects.
 $(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
 	rm -rf build/dist && mkdir -p build
-	$(VENV)/bin/python -m build --outdir build/dist >build/dist.log 2>&1 || { cat build/dist.log; false; }
+	$(VENV)/bin/python -m build --sdist --no-isolation --outdir build/dist >build/dist.log 2>&1 || \
+	  { cat build/dist.log; false; }
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	  TMPDIR=$$scratch CCACHE_BASEDIR=$$scratch $(CACHED) $(PIP) wheel --quiet --no-deps \
+	  -C build-dir=build/wheel -C cmake.define.SAMEDICE_WERROR=ON -w build/dist build/dist/*.tar.gz
 	$(PIP) install --quiet --no-deps --force-reinstall build/dist/*.whl
 	touch $@
 
-test-python: $(PYTHON_PACKAGE) test-python-git
+test-python: $(PYTHON_PACKAGE) test-python-install
 	$(VENV)/bin/python -m pytest --quiet $(PYTEST_FLAGS)
 
-# Installs the last commit. Unoptimised and without SIMD, it builds quickly, and it
-# must then warn of the missing kernels.
-test-python-git: $(PYTHON_TOOLS)
-ifneq ($(wildcard .git),)
-	rm -rf build/from-git
-	$(PIP) install --quiet --no-deps --no-build-isolation --no-cache-dir --target build/from-git \
-	  --config-settings cmake.build-type=None --config-settings cmake.define.SAMEDICE_SIMD=OFF \
-	  "git+file://$(CURDIR)@$$(git rev-parse HEAD)"
-	PYTHONPATH=build/from-git $(VENV)/bin/python -c \
-	  'import samedice as sd; assert sd.philox(1)[0] == 0x6627E8D5' 2>build/from-git.log
-	grep --quiet libhwy-dev build/from-git.log
-endif
+test-python-install: $(PYTHON_PACKAGE)
+	$(CACHED) tests/package/check_python.sh $(abspath $(VENV))/bin/python $(CURDIR)/build/dist/*.whl
 
 lint-python: $(PYTHON_TOOLS)
 	$(VENV)/bin/ruff format --check --quiet --exclude '*.md'
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/mypy
 	@tools/install-packages.sh clang-tidy libomp-dev
-	$(call configure,lint-bindings,-DSAMEDICE_PYTHON=ON -DSAMEDICE_COMPAT=OFF \
+	$(call configure,lint-bindings,-DSAMEDICE_PYTHON=ON -DSAMEDICE_COMPAT=OFF $(CPU_ONLY) \
 	  -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python)
 	tools/clang-tidy.sh build/lint-bindings python/bindings
 

@@ -45,11 +45,13 @@ foreach(objects IN LISTS simd_objects)
 endforeach()
 
 # A user's plain command line has no sanitizer or emulator.
-if(NOT SAMEDICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+if(PROJECT_IS_TOP_LEVEL AND NOT SAMEDICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  set(examples "acl/training_step.cc$<SEMICOLON>ascendc/uniform.cc$<SEMICOLON>cudnn/dropout.cc")
   add_test(NAME package
            COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DCXX=${CMAKE_CXX_COMPILER}
-                   -DLIBDIR=${CMAKE_INSTALL_LIBDIR} -DEXAMPLES=${PROJECT_SOURCE_DIR}/examples
-                   -DLAYERS=${SAMEDICE_COMPAT} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+                   -DLIBDIR=${CMAKE_INSTALL_LIBDIR} -DROOT=${PROJECT_SOURCE_DIR}
+                   -DLAYERS=$<$<BOOL:${SAMEDICE_COMPAT}>:${examples}>
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 endif()
 
 if(SAMEDICE_COMPAT)
@@ -63,4 +65,13 @@ samedice_add_test(linear_cross_entropy_test SOURCES linear_cross_entropy_test.cc
 if(TARGET PkgConfig::OpenBLAS)
   target_link_libraries(linear_cross_entropy_test PRIVATE PkgConfig::OpenBLAS)
   target_compile_definitions(linear_cross_entropy_test PRIVATE SAMEDICE_TEST_CBLAS)
+endif()
+
+if(SAMEDICE_COMPAT AND TARGET PkgConfig::OpenBLAS AND NOT SAMEDICE_SANITIZE)
+  add_subdirectory(docs)
+endif()
+
+# The fuzz targets find little without a sanitizer.
+if(SAMEDICE_SANITIZE)
+  add_subdirectory(fuzz)
 endif()

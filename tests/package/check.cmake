@@ -1,35 +1,65 @@
-# Installs the build, moves it, and uses it from outside through find_package and pkg-config.
+# Installs the build outside the checkout, moves it, and uses it as the docs say: through
+# find_package, pkg-config and the layers' command lines. The scratch folder stays after a failure.
 cmake_minimum_required(VERSION 3.21)
+include(${ROOT}/tests/docs/samples.cmake)
 
 function(run)
-  execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${scratch} OUTPUT_VARIABLE output
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   set(output "${output}" PARENT_SCOPE)
 endfunction()
 
-function(check_first_program program)
-  run(${program})
-  if(NOT output STREQUAL "0 0 0 0 10 12\nloss 0.407606\n")
-    message(FATAL_ERROR "${program} printed: ${output}")
+function(expect pattern)
+  run(${ARGN})
+  if(NOT output MATCHES "${pattern}")
+    message(FATAL_ERROR "${ARGN} printed: ${output}")
   endif()
 endfunction()
 
-set(scratch ${BUILD}/tests/package)
-file(REMOVE_RECURSE ${scratch})
-run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${scratch}/first)
+set(scratch ${BUILD})
+run(mktemp -d)
+set(scratch ${output})
+run(${CMAKE_COMMAND} --install ${BUILD} --prefix first)
 file(RENAME ${scratch}/first ${scratch}/moved)
+file(COPY ${ROOT}/examples/ ${ROOT}/LICENSE DESTINATION ${scratch})
+file(COPY ${ROOT}/benchmarks/plain_copy.h DESTINATION ${scratch}/language_model)
+file(GLOB demo ${scratch}/language_model/*.cc)
+set(trained "fell from 5\\.5[0-9]+ to [01]\\..*with its gradient")
 
-run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${scratch}/user -DCMAKE_CXX_COMPILER=${CXX}
-    -DCMAKE_PREFIX_PATH=${scratch}/moved -DEXAMPLES=${EXAMPLES} -DLAYERS=${LAYERS})
-run(${CMAKE_COMMAND} --build ${scratch}/user)
-check_first_program(${scratch}/user/first_program)
-if(LAYERS)
-  foreach(layer acl ascendc cudnn)
-    run(${scratch}/user/${layer})
-  endforeach()
-endif()
+# Builds <name>/app from the sources, in a project that ends with the text.
+function(build_project name text)
+  file(WRITE ${scratch}/CMakeLists.txt "cmake_minimum_required(VERSION 3.21)\n"
+       "project(user LANGUAGES CXX)\nadd_executable(app ${ARGN})\n${text}")
+  run(${CMAKE_COMMAND} -S . -B ${name} -DCMAKE_CXX_COMPILER=${CXX} -DCMAKE_CXX_FLAGS=-O2
+      -DCMAKE_PREFIX_PATH=${scratch}/moved)
+  run(${CMAKE_COMMAND} --build ${name})
+endfunction()
+
+samedice_read_samples(${ROOT}/docs/cpp.md cmake blocks)
+build_project(by_cmake "${blocks_0}" ${demo})
+expect(${trained} by_cmake/app LICENSE)
 
 set(ENV{PKG_CONFIG_PATH} ${scratch}/moved/${LIBDIR}/pkgconfig)
 run(pkg-config --cflags --libs samedice)
 separate_arguments(flags UNIX_COMMAND "${output}")
-run(${CXX} -std=c++20 ${EXAMPLES}/first_program.cc ${flags} -o ${scratch}/by_pkg_config)
-check_first_program(${scratch}/by_pkg_config)
+run(${CXX} -std=c++20 -O2 ${demo} ${flags} -o by_pkg_config)
+expect(${trained} ./by_pkg_config LICENSE)
+run(${CXX} -std=c++20 first_program.cc ${flags})
+expect("^0 0 0 0 10 12\nloss 0.407606$" ./a.out)
+
+foreach(example IN LISTS LAYERS)
+  cmake_path(GET example PARENT_PATH layer)
+  set(blocks_0 "find_package(samedice 0.1 REQUIRED)\ntarget_link_libraries(app samedice::${layer})")
+  samedice_read_samples(${ROOT}/docs/${layer}.md cmake blocks)
+  build_project(${layer}_by_cmake "${blocks_0}" ${example})
+  run(${layer}_by_cmake/app)
+
+  # The page's first command line, which names a source file of its own choosing.
+  samedice_read_samples(${ROOT}/docs/${layer}.md sh blocks)
+  string(REGEX REPLACE " [a-z]+\\.(cc|cpp) " " ${example} " command "${blocks_0}")
+  string(REPLACE "$PREFIX/lib" "${scratch}/moved/${LIBDIR}" command "${command}")
+  file(REMOVE ${scratch}/a.out)
+  run(sh -ec "${command}")
+  run(./a.out)
+endforeach()
+file(REMOVE_RECURSE ${scratch})

@@ -1,0 +1,3 @@
+import numpy as np
+
+np.save("x.npy", np.ones((4, 64), np.float32))

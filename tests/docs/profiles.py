@@ -1,0 +1,3 @@
+import torch
+
+import samedice as sd

@@ -1,0 +1,3 @@
+import torch
+
+weight = torch.empty(4, 8)

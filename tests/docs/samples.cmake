@@ -1,0 +1,13 @@
+# samedice_read_samples(<page> <fence> <name>)
+# Sets <name> to a list of variables' names. Each variable holds one of the page's blocks.
+function(samedice_read_samples page fence name)
+  file(READ ${page} rest)
+  set(found)
+  while(rest MATCHES "\n *```${fence}\n(([^`]|`[^`])*)```(.*)")
+    list(LENGTH found number)
+    list(APPEND found ${name}_${number})
+    set(${name}_${number} "${CMAKE_MATCH_1}" PARENT_SCOPE)
+    set(rest "${CMAKE_MATCH_3}")
+  endwhile()
+  set(${name} ${found} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs the Python package outside the checkout, in each way that the docs name, and runs
+# main_job.py on it. The arguments are a Python that has PyTorch and the build tools, and a wheel.
+set -euo pipefail
+python=$1 wheel=$2
+root=$(cd "$(dirname "$0")/../.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+pip() { "$python" -m pip --disable-pip-version-check --quiet "$@"; }
+
+# The wheel, with nothing but what it asks for; then beside PyTorch.
+"$python" -m venv --without-pip bare
+pip --python bare/bin/python install --no-compile "$wheel"
+bare/bin/python "$root/tests/package/main_job.py" simd
+bare/bin/samedice info >/dev/null
+pip install --no-deps --target from-wheel "$wheel"
+PYTHONPATH=from-wheel "$python" "$root/tests/package/main_job.py" simd torch
+
+# The last commit, on a machine where Highway is not to be found.
+if [ -e "$root/.git" ]; then
+  TMPDIR=$scratch CCACHE_BASEDIR=$scratch pip install --no-deps --no-build-isolation --no-cache-dir \
+    --target from-git -C build-dir=build/wheel -C cmake.define.SAMEDICE_WERROR=ON \
+    -C cmake.define.SAMEDICE_CUDA=OFF -C cmake.define.CMAKE_IGNORE_PATH=/usr/include \
+    "git+file://$root@$(git -C "$root" rev-parse HEAD)"
+  PYTHONPATH=from-git bare/bin/python "$root/tests/package/main_job.py"
+  PYTHONPATH=from-git "$python" "$root/tests/package/main_job.py" torch
+fi
