@@ -1,0 +1,25 @@
+# With SAMEDICE_SANITIZE=...,fuzzer-no-link these are libFuzzer's programs. In any other build they
+# are tests, which try a fixed set of random inputs.
+function(samedice_add_fuzzer name inputs library)
+  add_executable(fuzz_${name} ${name}.cc ${ARGN})
+  target_link_libraries(fuzz_${name} PRIVATE samedice::samedice ${library})
+  if(SAMEDICE_SANITIZE MATCHES fuzzer)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(fuzz_${name} PRIVATE seeded_main.cc)
+    target_compile_options(fuzz_${name} PRIVATE -O0)
+    add_test(NAME fuzz_${name} COMMAND fuzz_${name} ${inputs})
+    set_tests_properties(fuzz_${name} PROPERTIES LABELS fuzz ENVIRONMENT SAMEDICE_QUIET=1)
+  endif()
+endfunction()
+
+samedice_add_fuzzer(api 5000 "" call.cc)
+if(SAMEDICE_COMPAT)
+  samedice_add_fuzzer(acl 500 samedice::acl)
+  samedice_add_fuzzer(cudnn 500 samedice::cudnn)
+  if(SAMEDICE_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # As g++ does by itself. The layers then poison freed device memory.
+    target_compile_definitions(samedice_acl PRIVATE __SANITIZE_ADDRESS__=1)
+    target_compile_definitions(samedice_cudart PRIVATE __SANITIZE_ADDRESS__=1)
+  endif()
+endif()
