@@ -11,6 +11,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   identify.cc
   info.cc
   module.cc
+  on_cuda.cc
   output_cache.cc
   philox.cc
   profile.cc

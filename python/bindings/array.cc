@@ -37,6 +37,7 @@ constexpr int numpy_writable = 0x400;
 struct Array {
   View view;
   bool writable = true;
+  nb::dlpack::device device{nb::device::cpu::value, 0};
 };
 
 [[noreturn]] void refuse(Error::Kind kind, const char* name, const std::string& complaint) {
@@ -84,12 +85,6 @@ void check_rank(const char* name, std::int64_t rank) {
 }
 
 View from_dlpack(const char* name, const nb::dlpack::dltensor& tensor) {
-  constexpr int pinned_host = 3;  // kDLCUDAHost
-  const int device = tensor.device.device_type;
-  if (device != nb::device::cpu::value && device != pinned_host) {
-    refuse(Error::Kind::value, name,
-           "is on DLPack device type " + std::to_string(device) + "; it must be in CPU memory");
-  }
   const auto dtype = find_dtype(kind_of(tensor.dtype), tensor.dtype.bits);
   if (!dtype || tensor.dtype.lanes != 1) {
     refuse_dtype(name, "with DLPack code " + std::to_string(tensor.dtype.code) + " and " +
@@ -106,14 +101,16 @@ View from_dlpack(const char* name, const nb::dlpack::dltensor& tensor) {
 
 Array from_capsule(const char* name, PyObject* capsule) {
   if (PyCapsule_IsValid(capsule, "dltensor")) {
-    return {from_dlpack(
-        name, *static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule, "dltensor")))};
+    const auto* tensor =
+        static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+    return {from_dlpack(name, *tensor), true, tensor->device};
   }
   if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
     const auto* managed =
         static_cast<VersionedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
     if (managed->major == 1) {
-      return {from_dlpack(name, managed->tensor), (managed->flags & dlpack_read_only) == 0};
+      return {from_dlpack(name, managed->tensor), (managed->flags & dlpack_read_only) == 0,
+              managed->tensor.device};
     }
   }
   refuse(Error::Kind::type, name, "is not an unused DLPack capsule of version 0 or 1");
@@ -147,9 +144,25 @@ Array from_numpy(const char* name, nb::handle array) {
           (interface->flags & numpy_writable) != 0};
 }
 
-Array describe(const char* name, nb::handle array) {
-  return PyCapsule_CheckExact(array.ptr()) ? from_capsule(name, array.ptr())
-                                           : from_numpy(name, array);
+void check_device(const char* name, nb::dlpack::device device, const Place& place) {
+  constexpr int pinned_host = 3;  // kDLCUDAHost
+  const int type = device.device_type;
+  const bool on_host = type == nb::device::cpu::value || type == pinned_host;
+  const bool on_gpu = type == nb::device::cuda::value;
+  if (place ? on_gpu && device.device_id == place->device : on_host) return;
+  std::string found = "on DLPack device type " + std::to_string(type);
+  if (on_host) found = "in CPU memory";
+  if (on_gpu) found = "on cuda:" + std::to_string(device.device_id);
+  refuse(Error::Kind::value, name,
+         "is " + found + "; it must be " +
+             (place ? "on cuda:" + std::to_string(place->device) : "in CPU memory"));
+}
+
+Array describe(const char* name, nb::handle array, const Place& place) {
+  Array found =
+      PyCapsule_CheckExact(array.ptr()) ? from_capsule(name, array.ptr()) : from_numpy(name, array);
+  check_device(name, found.device, place);
+  return found;
 }
 
 std::size_t byte_count(const char* name, const Layout& layout) {
@@ -167,7 +180,7 @@ std::size_t byte_count(const char* name, const Layout& layout) {
 
 // (address, element type, shape, strides in bytes, whether it is writable)
 nb::tuple memory_of(const char* name, nb::handle array) {
-  const auto [view, writable] = describe(name, array);
+  const auto [view, writable, device] = describe(name, array, {});
   nb::list shape;
   nb::list strides;
   for (int axis = 0; axis < view.rank(); ++axis) {
@@ -180,29 +193,32 @@ nb::tuple memory_of(const char* name, nb::handle array) {
 
 }  // namespace
 
-ConstView input_view(const char* name, nb::handle array) { return describe(name, array).view; }
+ConstView input_view(const char* name, nb::handle array, const Place& place) {
+  return describe(name, array, place).view;
+}
 
-View output_view(const char* name, nb::handle array) {
-  const Array found = describe(name, array);
+View output_view(const char* name, nb::handle array, const Place& place) {
+  const Array found = describe(name, array, place);
   if (!found.writable) refuse(Error::Kind::value, name, "is read-only; it must be writable");
   return found.view;
 }
 
-std::optional<ConstView> optional_input_view(const char* name, nb::handle array) {
-  return array.is_none() ? std::nullopt : std::optional(input_view(name, array));
+std::optional<ConstView> optional_input_view(const char* name, nb::handle array,
+                                             const Place& place) {
+  return array.is_none() ? std::nullopt : std::optional(input_view(name, array, place));
 }
 
-std::optional<View> optional_output_view(const char* name, nb::handle array) {
-  return array.is_none() ? std::nullopt : std::optional(output_view(name, array));
+std::optional<View> optional_output_view(const char* name, nb::handle array, const Place& place) {
+  return array.is_none() ? std::nullopt : std::optional(output_view(name, array, place));
 }
 
-std::span<const std::uint8_t> input_bytes(const char* name, nb::handle array) {
-  const ConstView view = input_view(name, array);
+std::span<const std::uint8_t> input_bytes(const char* name, nb::handle array, const Place& place) {
+  const ConstView view = input_view(name, array, place);
   return {static_cast<const std::uint8_t*>(view.data), byte_count(name, view)};
 }
 
-std::span<std::uint8_t> output_bytes(const char* name, nb::handle array) {
-  const View view = output_view(name, array);
+std::span<std::uint8_t> output_bytes(const char* name, nb::handle array, const Place& place) {
+  const View view = output_view(name, array, place);
   return {static_cast<std::uint8_t*>(view.data), byte_count(name, view)};
 }
 

@@ -9,20 +9,27 @@
 #include <vector>
 
 #include "bindings.h"
+#include "samedice/cuda.h"
 #include "samedice/view.h"
 
 namespace samedice::python {
 
-ConstView input_view(const char* name, nb::handle array);
-View output_view(const char* name, nb::handle array);
+// Where a call's arrays must be: on that GPU, or else in CPU memory.
+using Place = std::optional<Cuda>;
+
+ConstView input_view(const char* name, nb::handle array, const Place& place = {});
+View output_view(const char* name, nb::handle array, const Place& place = {});
 
 // The same for an argument that may be None.
-std::optional<ConstView> optional_input_view(const char* name, nb::handle array);
-std::optional<View> optional_output_view(const char* name, nb::handle array);
+std::optional<ConstView> optional_input_view(const char* name, nb::handle array,
+                                             const Place& place = {});
+std::optional<View> optional_output_view(const char* name, nb::handle array,
+                                         const Place& place = {});
 
 // A contiguous uint8 array.
-std::span<const std::uint8_t> input_bytes(const char* name, nb::handle array);
-std::span<std::uint8_t> output_bytes(const char* name, nb::handle array);
+std::span<const std::uint8_t> input_bytes(const char* name, nb::handle array,
+                                          const Place& place = {});
+std::span<std::uint8_t> output_bytes(const char* name, nb::handle array, const Place& place = {});
 
 Dims to_dims(const char* name, const std::vector<std::int64_t>& values);
 

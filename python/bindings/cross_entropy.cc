@@ -6,6 +6,7 @@
 #include <string>
 
 #include "array.h"
+#include "on_cuda.h"
 
 namespace samedice::python {
 namespace {
@@ -36,23 +37,23 @@ void make_options(CrossEntropyOptions* self, std::int64_t ignore_index, std::str
 
 void forward(nb::handle logits, nb::handle target, nb::handle weight, CrossEntropyOptions options,
              nb::handle loss, nb::handle z_loss, nb::handle grad) {
-  const ConstView logits_view = input_view("logits", logits);
-  const ConstView target_view = input_view("target", target);
-  options.weight = optional_input_view("weight", weight);
-  const CrossEntropyOutputs outputs{.loss = output_view("loss", loss),
-                                    .z_loss = optional_output_view("z_loss", z_loss),
-                                    .grad = optional_output_view("grad", grad)};
+  const ConstView logits_view = input_view("logits", logits, options.cuda);
+  const ConstView target_view = input_view("target", target, options.cuda);
+  options.weight = optional_input_view("weight", weight, options.cuda);
+  const CrossEntropyOutputs outputs{.loss = output_view("loss", loss, options.cuda),
+                                    .z_loss = optional_output_view("z_loss", z_loss, options.cuda),
+                                    .grad = optional_output_view("grad", grad, options.cuda)};
   const nb::gil_scoped_release released;
   cross_entropy(logits_view, target_view, outputs, options);
 }
 
 void backward(nb::handle logits, nb::handle target, nb::handle weight, CrossEntropyOptions options,
               nb::handle upstream, nb::handle grad) {
-  const ConstView logits_view = input_view("logits", logits);
-  const ConstView target_view = input_view("target", target);
-  options.weight = optional_input_view("weight", weight);
-  const CrossEntropyUpstream arriving{.loss = input_view("upstream", upstream)};
-  const View grad_view = output_view("grad", grad);
+  const ConstView logits_view = input_view("logits", logits, options.cuda);
+  const ConstView target_view = input_view("target", target, options.cuda);
+  options.weight = optional_input_view("weight", weight, options.cuda);
+  const CrossEntropyUpstream arriving{.loss = input_view("upstream", upstream, options.cuda)};
+  const View grad_view = output_view("grad", grad, options.cuda);
   const nb::gil_scoped_release released;
   cross_entropy_backward(logits_view, target_view, arriving, grad_view, options);
 }
@@ -60,7 +61,7 @@ void backward(nb::handle logits, nb::handle target, nb::handle weight, CrossEntr
 }  // namespace
 
 void bind_cross_entropy(nb::module_& module) {
-  nb::class_<CrossEntropyOptions>(module, "CrossEntropyOptions")
+  options_class<CrossEntropyOptions>(module, "CrossEntropyOptions")
       .def("__init__", make_options, "ignore_index"_a, "reduction"_a, "label_smoothing"_a,
            "z_loss"_a, "logit_scale"_a, "softcap"_a.none(), "divisor"_a.none(), "class_axis"_a);
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "array.h"
+#include "on_cuda.h"
 #include "profile.h"
 
 namespace samedice::python {
@@ -36,13 +37,13 @@ void make_layout(Layout* self, std::string_view dtype, const std::vector<std::in
 }
 
 void forward(nb::handle input, nb::handle out, nb::handle mask, const DropoutOptions& options) {
-  const ConstView source = input_view("input", input);
-  const View destination = output_view("out", out);
+  const ConstView source = input_view("input", input, options.cuda);
+  const View destination = output_view("out", out, options.cuda);
   if (mask.is_none()) {
     const nb::gil_scoped_release released;
     dropout(source, destination, options);
   } else {
-    const auto bits = output_bytes("mask", mask);
+    const auto bits = output_bytes("mask", mask, options.cuda);
     const nb::gil_scoped_release released;
     dropout(source, destination, bits, options);
   }
@@ -50,38 +51,38 @@ void forward(nb::handle input, nb::handle out, nb::handle mask, const DropoutOpt
 
 void forward_add(nb::handle input, nb::handle bias, nb::handle residual, nb::handle out,
                  nb::handle mask, const DropoutOptions& options) {
-  const ConstView source = input_view("input", input);
-  const DropoutAddends addends{optional_input_view("bias", bias),
-                               optional_input_view("residual", residual)};
-  const View destination = output_view("out", out);
+  const ConstView source = input_view("input", input, options.cuda);
+  const DropoutAddends addends{optional_input_view("bias", bias, options.cuda),
+                               optional_input_view("residual", residual, options.cuda)};
+  const View destination = output_view("out", out, options.cuda);
   if (mask.is_none()) {
     const nb::gil_scoped_release released;
     dropout_add(source, addends, destination, options);
   } else {
-    const auto bits = output_bytes("mask", mask);
+    const auto bits = output_bytes("mask", mask, options.cuda);
     const nb::gil_scoped_release released;
     dropout_add(source, addends, destination, bits, options);
   }
 }
 
 void backward(nb::handle grad, nb::handle mask, nb::handle out, const DropoutOptions& options) {
-  const ConstView source = input_view("grad", grad);
-  const auto bits = input_bytes("mask", mask);
-  const View destination = output_view("out", out);
+  const ConstView source = input_view("grad", grad, options.cuda);
+  const auto bits = input_bytes("mask", mask, options.cuda);
+  const View destination = output_view("out", out, options.cuda);
   const nb::gil_scoped_release released;
   dropout_backward(source, bits, destination, options);
 }
 
 void backward_redrawn(nb::handle grad, const Layout& input, nb::handle out,
                       const DropoutOptions& options) {
-  const ConstView source = input_view("grad", grad);
-  const View destination = output_view("out", out);
+  const ConstView source = input_view("grad", grad, options.cuda);
+  const View destination = output_view("out", out, options.cuda);
   const nb::gil_scoped_release released;
   dropout_backward(source, input, destination, options);
 }
 
 void draw_mask(const Layout& input, nb::handle mask, const DropoutOptions& options) {
-  const auto bits = output_bytes("mask", mask);
+  const auto bits = output_bytes("mask", mask, options.cuda);
   const nb::gil_scoped_release released;
   dropout_mask(input, bits, options);
 }
@@ -93,7 +94,7 @@ std::int64_t mask_bytes(const std::vector<std::int64_t>& shape, const DropoutOpt
 }  // namespace
 
 void bind_dropout(nb::module_& module) {
-  nb::class_<DropoutOptions>(module, "DropoutOptions")
+  options_class<DropoutOptions>(module, "DropoutOptions")
       .def("__init__", make_options, "p"_a, "profile"_a, "shared_axes"_a = 0,
            "bernoulli_noise"_a = false, "global_shape"_a = nb::none(), "origin"_a = nb::none(),
            "seed"_a = 0, "offset"_a = 0, "storage_offset"_a = 0);

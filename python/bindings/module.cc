@@ -35,6 +35,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   bind_array(module);
   bind_cross_entropy(module);
+  bind_cuda(module);
   bind_dropout(module);
   bind_identify(module);
   bind_info(module);

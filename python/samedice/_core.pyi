@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
+from typing_extensions import Self
+
 from samedice._info import Info
 
 _Array: TypeAlias = object
@@ -14,6 +16,7 @@ def memory_of(
 def advise_huge_pages(array: _Array) -> None: ...
 def new_output(layout: Layout) -> object: ...
 def reset_output_cache(limit: int) -> None: ...
+def cuda_workspace_bytes(rows: int, classes: int) -> int: ...
 def philox(out: _Array, key: Sequence[int], counter: Sequence[int], rounds: int) -> None: ...
 
 class Profile:
@@ -35,7 +38,12 @@ class Profile:
 class Layout:
     def __init__(self, dtype: str, shape: Sequence[int], strides: Sequence[int]) -> None: ...
 
-class DropoutOptions:
+class _Options:
+    def on_cuda(
+        self, device: int, stream: int, random_state: _Array | None, workspace: _Array | None
+    ) -> Self: ...
+
+class DropoutOptions(_Options):
     def __init__(
         self,
         p: float,
@@ -74,7 +82,7 @@ def count_differences(
     counts: _Array,
 ) -> None: ...
 
-class RandomOptions:
+class RandomOptions(_Options):
     def __init__(
         self,
         profile: str,
@@ -90,7 +98,7 @@ def randint(out: _Array, low: int, last: int, options: RandomOptions) -> int: ..
 def bernoulli(out: _Array, p: float, options: RandomOptions) -> int: ...
 def bernoulli_each(out: _Array, p: _Array, options: RandomOptions) -> int: ...
 
-class CrossEntropyOptions:
+class CrossEntropyOptions(_Options):
     def __init__(
         self,
         ignore_index: int,
@@ -128,6 +136,15 @@ def summarize_rows(
     options: CrossEntropyOptions,
     slice: tuple[int, int],
     summaries: _Array,
+) -> None: ...
+def rows_results(
+    stats: bool,
+    summaries: _Array,
+    target: _Array,
+    weight: _Array | None,
+    options: CrossEntropyOptions,
+    classes: int,
+    results: list[_Array],
 ) -> None: ...
 def rows_backward(
     stats: bool,

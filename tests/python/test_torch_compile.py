@@ -177,7 +177,8 @@ def operator_samples():
     return [
         ("dropout", (x, state, True, *spec)),
         ("dropout", (x, state, False, *shard_spec)),
-        ("dropout_backward", (x, mask, *spec)),
+        ("dropout_backward", (x, mask, None, *spec)),
+        ("dropout_backward", (x, torch.tensor([0, 5, 1]), state, *spec)),
         ("dropout_decisions", (state, [40, 5], [1, 40], 0, torch.float32, *shard_spec)),
         ("cross_entropy", (x, target, weight, divisor, torch.float32, *options)),
         ("cross_entropy", (x, torch.rand(40, 5), None, None, torch.float64, *by_row)),

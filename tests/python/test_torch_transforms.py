@@ -121,6 +121,7 @@ def test_meta_tensors():
     assert (gradient.shape, gradient.device) == (x.shape, x.device)
 
 
+@pytest.mark.filterwarnings("ignore:.*this build has no CUDA back end")
 def test_traces_on_a_device_that_is_not_here():
     device = "cuda"
     with FakeTensorMode():

@@ -14,7 +14,7 @@ _R = TypeVar("_R")
 
 
 class accelerate:
-    """Make an unmodified model use samedice's dropout and cross-entropy on the CPU.
+    """Make an unmodified model use samedice's dropout and cross-entropy, on the CPU and on CUDA.
 
     Like `torch.set_grad_enabled`, it works as a call, a context manager or a decorator::
 
@@ -25,8 +25,8 @@ class accelerate:
             loss = model(batch)
 
     It covers `torch.nn.functional`'s dropout, dropout1d/2d/3d and cross_entropy, their modules, and
-    the dropout in `scaled_dot_product_attention` and `nn.MultiheadAttention`. Activation
-    checkpointing recomputes as its forward pass ran, wherever `backward()` is called.
+    the dropout in `nn.MultiheadAttention` and, on the CPU, in `scaled_dot_product_attention`.
+    Checkpointing recomputes as its forward pass ran, wherever `backward()` is called.
 
     Args:
         enabled: False switches the routing off, for good or for a block.

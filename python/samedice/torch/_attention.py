@@ -30,10 +30,10 @@ class _DroppedProduct(torch.autograd.Function):
     def forward(
         ctx: Any, weights: Tensor, value: Tensor, position: tuple[int, int], spec: Spec
     ) -> Tensor:
-        mask = kernels.empty_mask(weights.shape, 0)
+        dropped, mask = kernels.forward(weights, position, spec, save_mask=True)
         ctx.save_for_backward(weights, value, mask)
         ctx.spec = spec
-        return kernels.forward_cpu(weights, *position, spec, mask) @ value
+        return dropped @ value
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -62,7 +62,7 @@ def _attend_directly(
 
     It takes the queries in bands. Each band is a shard of the weights, so the mask is the whole's.
     """
-    position = _generators.draw(torch.default_generator, 1)
+    position = _generators.draw_on_host(torch.default_generator, 1)
     queries, keys = query.shape[-2], key.shape[-2]
     band = max(_LEAST_BAND, math.ceil(queries / _MOST_BANDS)) if is_causal else queries
     if bias is None or band >= queries:

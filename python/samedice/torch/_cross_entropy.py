@@ -14,6 +14,7 @@ from samedice.torch import _tensors
 from samedice.torch._cross_entropy_composed import composed_cross_entropy
 
 INDEX_DTYPES = (torch.int64, torch.int32, torch.uint8)
+_Arguments = tuple[Tensor, Tensor, Tensor | None, Tensor | None, torch.dtype, LossOptions]
 
 
 def cross_entropy(
@@ -64,7 +65,8 @@ def cross_entropy(
         The loss, in the input's type; under autocast, in float32.
 
     Raises:
-        IndexError: A target is neither a class nor ignore_index.
+        IndexError: A target is neither a class nor ignore_index. On a GPU, its loss and its
+            gradient are NaN instead.
     """
     if size_average is not None or reduce is not None:
         reduction = _reduction.legacy_get_string(size_average, reduce)
@@ -85,19 +87,28 @@ def cross_entropy(
     if weight is not None:
         check_weight(weight, input.shape[min(input.dim() - 1, 1)], input.device)
     divide_by = None if divisor is None else divisor_tensor(divisor, input.device)
-    arguments = (input, target, weight, divide_by, _loss_dtype(input, target, weight), options)
+    dtype = _loss_dtype(input, target, weight)
+    if divide_by is None or not divide_by.is_cuda:
+        return _run((input, target, weight, divide_by, dtype, options), inplace_backward)
+    # The kernels take a divisor as a number, and reading this one would make the host wait.
+    options = options._replace(reduction="none" if options.reduction == "none" else "sum")
+    wide = _tensors.wide_dtype(dtype)
+    loss = _run((input, target, weight, None, wide, options), inplace_backward)
+    return (loss / divide_by).to(dtype)
 
+
+def _run(arguments: _Arguments, inplace_backward: bool) -> Tensor:
+    input, target, weight, divisor, _, options = arguments
     differentiable = torch.is_grad_enabled()
-    if not (differentiable and _any_requires_grad(target, weight, divide_by)):
-        if (
-            _tensors.is_direct(input, target, weight, divide_by)
-            and input.dim() <= _tensors.MAX_RANK
-        ):
+    if input.dim() <= _tensors.MAX_RANK and not (
+        differentiable and _any_requires_grad(target, weight, divisor)
+    ):
+        if _tensors.is_direct(input, target, weight, divisor):
             if not (differentiable and input.requires_grad):
-                return ops.forward_cpu(*arguments)
+                return ops.forward(*arguments)
             overwrite = inplace_backward and _may_overwrite(input)
             return ops.DirectCrossEntropy.apply(*arguments, overwrite)
-        if input.is_cpu and input.dim() <= _tensors.MAX_RANK and not _tensors.is_transformed():
+        if _tensors.has_kernels(input) and not _tensors.is_transformed():
             return ops.cross_entropy(*arguments[:-1], *options)
     return composed_cross_entropy(*arguments)
 
@@ -159,7 +170,10 @@ def check_weight(weight: Tensor, classes: int, device: torch.device) -> None:
 
 
 def divisor_tensor(divisor: float | Tensor, device: torch.device) -> Tensor:
-    """Return the divisor as a tensor without dimensions, on the host or on `device`."""
+    """Return the divisor as a tensor without dimensions, on the host or on `device`.
+
+    One on a GPU cannot be refused without waiting for it, so a value that is not allowed turns NaN.
+    """
     if not isinstance(divisor, Tensor):
         # Multiplying keeps a number symbolic under torch.compile, so a new value needs no new code.
         one = torch.ones((), dtype=torch.float64, device="cpu")
@@ -168,7 +182,12 @@ def divisor_tensor(divisor: float | Tensor, device: torch.device) -> Tensor:
         raise ValueError(
             f"divisor is {divisor.dtype} of shape {list(divisor.shape)}; it must be one real number"
         )
-    return divisor.reshape(()) if divisor.is_cpu else divisor.reshape(()).to(device)
+    if not divisor.is_cpu:
+        _check_device("divisor", divisor, device)
+    if not divisor.is_cuda:
+        return divisor.reshape(())
+    number = divisor.reshape(()).double()
+    return torch.where((number > 0) & (number < torch.inf), number, torch.nan)
 
 
 def _loss_dtype(input: Tensor, target: Tensor, weight: Tensor | None) -> torch.dtype:

@@ -36,6 +36,11 @@ def composed_cross_entropy(
         target = target.long()
         kept = target != options.ignore_index
         logits = torch.where(kept.unsqueeze(-1), logits, 0)  # an ignored row may hold NaN
+        if target.is_cuda:  # as the kernels do, where nll_loss would end the CUDA context
+            bad = kept & ((target < 0) | (target >= classes))
+            poison = torch.where(bad, torch.nan, 1).to(wide)
+            logits = logits * poison.unsqueeze(-1)
+            target = target.masked_fill(bad, options.ignore_index)
     if options.logit_scale != 1:
         logits = logits * options.logit_scale
     if options.softcap is not None:
@@ -61,6 +66,8 @@ def composed_cross_entropy(
         losses = (1 - smoothing) * row_weights * picked
         if smoothing > 0:
             losses = losses - _weighted_sum(smoothing / classes * weights, log_probs)
+        if target.is_cuda:
+            losses = losses * poison
         total = row_weights.sum()
 
     def reduce(rows: Tensor, mean_divisor: Tensor) -> Tensor:

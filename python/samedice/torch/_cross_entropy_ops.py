@@ -1,4 +1,4 @@
-"""The loss on the CPU: its autograd function and library operators.
+"""The loss through the kernels: its autograd function and library operators.
 
 The operators end with the fields of `LossOptions`. Nothing is saved for backward but the arguments.
 """
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from samedice import _arguments, _core
 from samedice._arguments import LossOptions
-from samedice.torch import _outputs
+from samedice.torch import _cuda, _outputs
 from samedice.torch._cross_entropy_composed import composed_cross_entropy
-from samedice.torch._tensors import LIBRARY, capsule, is_direct, is_transformed
+from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, capsule, is_direct, is_transformed
 
 _ARRAYS = "Tensor input, Tensor target, Tensor? weight, Tensor? divisor"
 _OPTIONS = (
@@ -30,7 +30,9 @@ def _core_options(
     input: Tensor, divisor: Tensor | None, options: LossOptions
 ) -> _core.CrossEntropyOptions:
     number = None if divisor is None else _arguments.positive("divisor", divisor.item())
-    return _core.CrossEntropyOptions(*options, number, min(input.dim() - 1, 1))
+    class_axis = min(input.dim() - 1, 1)
+    settings = _core.CrossEntropyOptions(*options, number, class_axis)
+    return settings if input.is_cpu else _cuda.with_workspace(settings, input, class_axis)
 
 
 def _empty_loss(input: Tensor, dtype: torch.dtype, options: LossOptions) -> Tensor:
@@ -38,7 +40,7 @@ def _empty_loss(input: Tensor, dtype: torch.dtype, options: LossOptions) -> Tens
     return input.new_empty(input.shape[:1] + input.shape[2:] if per_row else (), dtype=dtype)
 
 
-def forward_cpu(
+def forward(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None,
@@ -53,7 +55,7 @@ def forward_cpu(
     return loss
 
 
-def _backward_cpu(
+def _backward(
     grad: Tensor,
     input: Tensor,
     target: Tensor,
@@ -79,7 +81,7 @@ def _input_gradient(
     input, target, weight, divisor = saved
     create_graph = torch.is_grad_enabled()
     if is_direct(grad, input) and not create_graph:
-        return _backward_cpu(grad, input, target, weight, divisor, options, overwrite)
+        return _backward(grad, input, target, weight, divisor, options, overwrite)
     if create_graph or is_transformed():  # the gradient will be differentiated or batched
         with torch.enable_grad():
             alias = input.view_as(input)  # the input's hooks would otherwise run twice
@@ -89,7 +91,7 @@ def _input_gradient(
 
 
 class DirectCrossEntropy(torch.autograd.Function):
-    """The loss of plain CPU tensors in eager mode."""
+    """The loss of plain tensors in eager mode."""
 
     @staticmethod
     def forward(
@@ -105,7 +107,7 @@ class DirectCrossEntropy(torch.autograd.Function):
         ctx.save_for_backward(input, target, weight, divisor)
         ctx.options = options
         ctx.overwrite = overwrite
-        return forward_cpu(input, target, weight, divisor, dtype, options)
+        return forward(input, target, weight, divisor, dtype, options)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -113,7 +115,7 @@ class DirectCrossEntropy(torch.autograd.Function):
         return result, None, None, None, None, None, None
 
 
-@torch.library.impl("samedice::cross_entropy", "cpu", lib=LIBRARY)
+@torch.library.impl("samedice::cross_entropy", KERNEL_DEVICES, lib=LIBRARY)
 def _cross_entropy_kernel(
     input: Tensor,
     target: Tensor,
@@ -122,7 +124,7 @@ def _cross_entropy_kernel(
     dtype: torch.dtype,
     *fields: Any,
 ) -> Tensor:
-    return forward_cpu(input, target, weight, divisor, dtype, LossOptions(*fields))
+    return forward(input, target, weight, divisor, dtype, LossOptions(*fields))
 
 
 @torch.library.register_fake("samedice::cross_entropy", lib=LIBRARY)
@@ -131,10 +133,10 @@ def _cross_entropy_fake(input: Tensor, *others: Any) -> Tensor:
     return _empty_loss(input, dtype, LossOptions(*fields))
 
 
-@torch.library.impl("samedice::cross_entropy_backward", "cpu", lib=LIBRARY)
+@torch.library.impl("samedice::cross_entropy_backward", KERNEL_DEVICES, lib=LIBRARY)
 def _cross_entropy_backward_kernel(grad: Tensor, *others: Any) -> Tensor:
     input, target, weight, divisor, *fields = others
-    return _backward_cpu(grad, input, target, weight, divisor, LossOptions(*fields))
+    return _backward(grad, input, target, weight, divisor, LossOptions(*fields))
 
 
 @torch.library.register_fake("samedice::cross_entropy_backward", lib=LIBRARY)

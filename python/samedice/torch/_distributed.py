@@ -9,6 +9,7 @@ from torch import Tensor
 
 from samedice._profile import Shard
 from samedice.torch import _generators, _tensors
+from samedice.torch._generators import Position
 
 
 def is_distributed(tensor: Any) -> bool:
@@ -61,16 +62,19 @@ def is_held_here(tensor: Any) -> bool:
 
 
 @torch.compiler.disable
-def agreed(tensor: Any, position: tuple[int, int] | None, profile: str) -> tuple[int, int]:
+def agreed(tensor: Any, position: Position | None, profile: str) -> Position:
     """Return the seed and offset of the mesh's first rank, since ranks are often seeded apart.
 
     `position` is this rank's; None draws it from the default generator.
     """
-    position = position or _generators.draw_default(tensor.device, profile)
+    if position is None:
+        position = _generators.draw_default(tensor.device, profile)
     mesh = tensor.device_mesh
-    state = _generators.to_tensor(*position).to(mesh.device_type)
+    state = _generators.to_state(position, tensor.device)
     for axis in range(mesh.ndim if is_held_here(tensor) else 0):
         torch.distributed.broadcast(state, group=mesh.get_group(axis), group_src=0)
+    if state.is_cuda:
+        return state
     seed, offset = _generators.from_tensor(state)
     return seed, offset
 

@@ -9,10 +9,11 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments
 from samedice._profile import Profile, Shard, profile_name, shard_lists
-from samedice.torch import _distributed, _generators, _routing, _tensors
+from samedice.torch import _cuda, _distributed, _generators, _routing, _tensors
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
 from samedice.torch._dropout_kernels import Spec
+from samedice.torch._generators import Position
 
 
 def dropout(
@@ -87,7 +88,7 @@ def resolve(
     shard: Shard | None,
     generator: torch.Generator | None,
     shared_axes: int | Sequence[int],
-) -> tuple[Spec, tuple[int, int] | None, _routing.RandomSource | None]:
+) -> tuple[Spec, Position | None, _routing.RandomSource | None]:
     """Return a call's spec, its `given_position`, and the replay that it follows, if any."""
     name = None if profile is None else profile_name(profile)
     source = None
@@ -106,7 +107,7 @@ def resolve(
 
 def _run_distributed(
     input: Tensor,
-    position: tuple[int, int] | None,
+    position: Position | None,
     seeded: bool,
     source: _routing.RandomSource | None,
     spec: Spec,
@@ -131,7 +132,7 @@ def _run_distributed(
 
 def given_position(
     seed: int | None, offset: int, generator: torch.Generator | None, profile: str
-) -> tuple[int, int] | None:
+) -> Position | None:
     """Return the seed and offset that the arguments ask for; None means the default generator."""
     if seed is not None:
         if generator is not None:
@@ -143,7 +144,7 @@ def given_position(
 
 
 @torch.compiler.disable
-def _draw_from(generator: torch.Generator, profile: str) -> tuple[int, int]:
+def _draw_from(generator: torch.Generator, profile: str) -> Position:
     if not isinstance(generator, torch.Generator):
         raise TypeError(f"generator is {generator!r}; it must be a torch.Generator")
     if _tensors.in_backward() and generator is not _generators.default_generator(generator.device):
@@ -151,6 +152,11 @@ def _draw_from(generator: torch.Generator, profile: str) -> tuple[int, int]:
             "a generator was given during a backward pass. Activation checkpointing does not "
             "restore it, so the numbers would differ from the forward pass's. Pass seed and "
             "offset instead, or use the default generator."
+        )
+    if generator.device.type != "cuda" and _cuda.is_capturing():
+        raise RuntimeError(
+            f"generator is on {generator.device}, so a CUDA graph would draw the same numbers in "
+            "every run; during a capture it must be a CUDA generator"
         )
     return _generators.draw(generator, _generators.offset_step(profile))
 
@@ -162,37 +168,40 @@ def _may_overwrite(input: Tensor) -> bool:
     return not (input.requires_grad and (input.is_leaf or input._is_view()))
 
 
-def direct_position(position: tuple[int, int] | None, spec: Spec) -> tuple[int, int]:
-    """Return the seed and offset of a call on plain CPU tensors."""
-    return position or _generators.draw(
-        torch.default_generator, _generators.offset_step(spec.profile)
-    )
+def direct_position(input: Tensor, position: Position | None, spec: Spec) -> Position:
+    """Return the position of a call on plain tensors; None draws it."""
+    if position is not None:
+        return position
+    if input.is_cpu:
+        step = _generators.offset_step(spec.profile)
+        return _generators.draw_on_host(torch.default_generator, step)
+    return _generators.draw_default(input.device, spec.profile)
 
 
-def state_for(input: Tensor, position: tuple[int, int] | None, spec: Spec) -> Tensor:
-    """Return the seed and offset of a call as a library operator takes them."""
-    if position is None:
-        return _generators.draw_state(input.device, _generators.offset_step(spec.profile))
-    return _generators.to_tensor(*position)
+def visible_position(input: Tensor, position: Position | None, spec: Spec) -> Position:
+    """Do what `direct_position` does, in a way that PyTorch can follow."""
+    if position is not None:
+        return position
+    return _generators.draw_state(input.device, _generators.offset_step(spec.profile))
 
 
 def _run(
-    input: Tensor, position: tuple[int, int] | None, spec: Spec, save_mask: bool, inplace: bool
+    input: Tensor, position: Position | None, spec: Spec, save_mask: bool, inplace: bool
 ) -> Tensor:
     if _tensors.is_direct(input):
-        seed, offset = direct_position(position, spec)
+        position = direct_position(input, position, spec)
         differentiable = input.requires_grad and torch.is_grad_enabled()
         overwrite = inplace and _may_overwrite(input)
         if differentiable:
-            out = ops.DirectDropout.apply(input, seed, offset, spec, save_mask, overwrite)
+            out = ops.DirectDropout.apply(input, position, spec, save_mask, overwrite)
         else:
-            out = kernels.forward_cpu(input, seed, offset, spec, None, overwrite)
+            out = kernels.forward(input, position, spec, False, overwrite)[0]
             if overwrite:
                 torch.autograd.graph.increment_version(input)
         if overwrite:
             return out
     else:
-        out = ops.dropout(input, state_for(input, position, spec), spec, bool(save_mask))
+        out = ops.dropout(input, visible_position(input, position, spec), spec, bool(save_mask))
     return input.copy_(out) if inplace else out
 
 

@@ -12,8 +12,9 @@ from samedice._profile import Profile, Shard
 from samedice.torch import _dropout, _generators, _outputs, _tensors
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
-from samedice.torch._dropout_kernels import Spec
-from samedice.torch._tensors import LIBRARY, capsule
+from samedice.torch._dropout_kernels import Recipe, Spec
+from samedice.torch._generators import Position
+from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, capsule
 
 LIBRARY.define(
     "dropout_add(Tensor input, Tensor? bias, Tensor? residual, Tensor state, bool save_mask, "
@@ -89,9 +90,9 @@ def dropout_add(
     if source is not None:
         position = source.reserve(kernels.offset_increment(input, spec))
     if _tensors.is_direct(input, bias, residual):
-        position = _dropout.direct_position(position, spec)
+        position = _dropout.direct_position(input, position, spec)
         return _DirectDropoutAdd.apply(input, bias, residual, position, spec, save_mask)
-    state = _dropout.state_for(input, position, spec)
+    state = _generators.as_state(_dropout.visible_position(input, position, spec))
     return _dropout_add(input, bias, residual, state, bool(save_mask), *spec)[0]
 
 
@@ -113,7 +114,7 @@ def _check_addend(name: str, addend: Tensor | None, input: Tensor) -> None:
 
 def _can_fuse(input: Tensor, *addends: Tensor | None) -> bool:
     return (
-        (input.is_cpu or input.is_meta)
+        (input.is_meta or _tensors.has_kernels(input))
         and input.dim() <= _tensors.MAX_RANK
         and not _tensors.is_transformed()
         and not any(_tensors.is_dtensor(tensor) for tensor in (input, *addends))
@@ -127,35 +128,30 @@ def _type_of_sum(input: Tensor, addend: Tensor) -> torch.dtype:
     return torch.promote_types(input.dtype, addend.dtype)
 
 
-def _forward_cpu(
+def _forward(
     input: Tensor,
     bias: Tensor | None,
     residual: Tensor | None,
-    position: Sequence[int],
+    position: Position,
     spec: Spec,
     save_mask: bool,
-) -> tuple[Tensor, Tensor | tuple[int, ...]]:
+) -> tuple[Tensor, Tensor | Recipe]:
     """Return the result, and the mask or its recipe."""
-    seed, offset = position
     start = int(input.storage_offset()) if bias is None else 0  # a sum would have its own storage
-    mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
+    mask = kernels.empty_mask(input, spec.shared_axes) if save_mask else None
     out = _outputs.empty_like(input, None if residual is None else residual.dtype)
-    options = _core.DropoutOptions(*spec, seed, offset, start)
+    options = kernels.options_for(input, position, spec, start)
     _core.dropout_add(
         capsule(input), capsule(bias), capsule(residual), capsule(out), capsule(mask), options
     )
-    return out, (seed, offset, start, *input.stride()) if mask is None else mask
+    return out, Recipe(position, (start, *input.stride())) if mask is None else mask
 
 
-def _remember(
-    ctx: Any, operands: Sequence[Any], spec: Spec, saved: Tensor | tuple[int, ...]
-) -> None:
+def _remember(ctx: Any, operands: Sequence[Any], spec: Spec, saved: Tensor | Recipe) -> None:
     input, *addends = operands
-    ctx.spec, ctx.dtype = spec, input.dtype
+    ctx.dtype = input.dtype
     ctx.shapes = [None if addend is None else addend.shape for addend in addends]
-    ctx.recipe = None if isinstance(saved, Tensor) else saved
-    if ctx.recipe is None:
-        ctx.save_for_backward(saved)
+    ops.remember(ctx, saved, spec)
 
 
 def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
@@ -163,8 +159,7 @@ def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, .
     bias_shape, residual_shape = ctx.shapes
     masked = None
     if for_input or for_bias:
-        saved = ctx.recipe or ctx.saved_tensors[0]
-        masked = ops.input_gradient(grad.to(ctx.dtype), saved, ctx.spec)
+        masked = ops.input_gradient(grad.to(ctx.dtype), ops.recalled(ctx), ctx.spec)
     return (
         masked if for_input else None,
         masked.sum_to_size(bias_shape) if masked is not None and for_bias else None,
@@ -174,18 +169,18 @@ def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, .
 
 
 class _DirectDropoutAdd(torch.autograd.Function):
-    """The fusion of plain CPU tensors in eager mode."""
+    """The fusion of plain tensors in eager mode."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        out, saved = _forward_cpu(*arguments)
+        out, saved = _forward(*arguments)
         _remember(ctx, arguments[:3], arguments[4], saved)
         return out
 
     backward = staticmethod(_differentiate)
 
 
-@torch.library.impl("samedice::dropout_add", "cpu", lib=LIBRARY)
+@torch.library.impl("samedice::dropout_add", KERNEL_DEVICES, lib=LIBRARY)
 def _dropout_add_kernel(
     input: Tensor,
     bias: Tensor | None,
@@ -194,9 +189,8 @@ def _dropout_add_kernel(
     save_mask: bool,
     *fields: Any,
 ) -> tuple[Tensor, Tensor]:
-    position = _generators.from_tensor(state)
-    out, saved = _forward_cpu(input, bias, residual, position, Spec(*fields), save_mask)
-    return out, saved if isinstance(saved, Tensor) else _generators.to_tensor(*saved)
+    out, saved = _forward(input, bias, residual, state, Spec(*fields), save_mask)
+    return out, ops.packed(saved)
 
 
 @torch.library.register_fake("samedice::dropout_add", lib=LIBRARY)
@@ -213,7 +207,7 @@ def _dropout_add_fake(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    _remember(ctx, inputs[:3], Spec(*inputs[5:]), output[1])
+    _remember(ctx, inputs[:3], Spec(*inputs[5:]), ops.unpacked(output[1], inputs[3]))
 
 
 torch.library.register_autograd(

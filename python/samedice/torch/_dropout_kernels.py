@@ -1,4 +1,4 @@
-"""Dropout without autograd: on the CPU, and on any other device from a mask made on the host."""
+"""Dropout without autograd: by the kernels, and on other devices from a mask made on the host."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from samedice import _core
-from samedice.torch import _outputs
+from samedice.torch import _cuda, _generators, _outputs
+from samedice.torch._generators import Position
 from samedice.torch._tensors import capsule, layout, wide_dtype
 
 
@@ -24,15 +25,23 @@ class Spec(NamedTuple):
     origin: Sequence[int] | None
 
 
+class Recipe(NamedTuple):
+    """What draws a mask again, given the spec and the input's shape and type."""
+
+    position: Position
+    layout: Sequence[int] | Tensor  # on the host: the input's storage offset, then its strides
+
+
 def mask_shape(shape: Sequence[int], shared_axes: int) -> list[int]:
     """Return the shape that has one element for each decision."""
     return [1 if shared_axes >> axis & 1 else size for axis, size in enumerate(shape)]
 
 
-def empty_mask(shape: Sequence[int], shared_axes: int) -> Tensor:
-    """Allocate the mask for a tensor of this shape, which may be symbolic."""
+def empty_mask(input: Tensor, shared_axes: int) -> Tensor:
+    """Allocate the mask for a tensor, whose shape may be symbolic."""
+    shape = input.shape
     decisions = math.prod(mask_shape(shape, shared_axes) if shared_axes else shape)
-    return torch.empty((decisions + 127) // 128 * 16, dtype=torch.uint8, device="cpu")
+    return input.new_empty((decisions + 127) // 128 * 16, dtype=torch.uint8)
 
 
 def offset_increment(input: Tensor, spec: Spec) -> int:
@@ -41,32 +50,40 @@ def offset_increment(input: Tensor, spec: Spec) -> int:
     return _core.dropout_offset_increment(layout(input.dtype, input.shape, input.stride()), options)
 
 
-def recipe_of(input: Tensor, seed: int, offset: int) -> tuple[int, ...]:
-    """Return what draws the mask again, given the spec and the input's shape and type."""
-    return (seed, offset, int(input.storage_offset()), *input.stride())
+def options_for(
+    tensor: Tensor, position: Position, spec: Spec, storage_offset: int
+) -> _core.DropoutOptions:
+    """Return the options of a call that draws, on this tensor's device."""
+    if type(position) is tuple and tensor.is_cpu:  # the usual case, kept short
+        return _core.DropoutOptions(*spec, *position, storage_offset)
+    seed, offset, state = _generators.for_kernel(position, tensor)
+    return _cuda.placed(_core.DropoutOptions(*spec, seed, offset, storage_offset), tensor, state)
 
 
-def forward_cpu(
-    input: Tensor, seed: int, offset: int, spec: Spec, mask: Tensor | None, inplace: bool = False
-) -> Tensor:
-    """Return the result, and fill `mask` if there is one."""
+def forward(
+    input: Tensor, position: Position, spec: Spec, save_mask: bool, inplace: bool = False
+) -> tuple[Tensor, Tensor | Recipe]:
+    """Return the result, and the mask or its recipe."""
+    start = int(input.storage_offset())
+    mask = empty_mask(input, spec.shared_axes) if save_mask else None
     out = input if inplace else _outputs.empty_like(input)
-    options = _core.DropoutOptions(*spec, seed, offset, int(input.storage_offset()))
+    options = options_for(input, position, spec, start)
     _core.dropout(capsule(input), capsule(out), capsule(mask), options)
-    return out
+    return out, Recipe(position, (start, *input.stride())) if mask is None else mask
 
 
-def backward_cpu(grad: Tensor, saved: Tensor | Sequence[int], spec: Spec) -> Tensor:
+def backward(grad: Tensor, saved: Tensor | Recipe, spec: Spec) -> Tensor:
     """Return the input's gradient, from the mask or from its recipe."""
     out = _outputs.empty_like(grad)
-    if isinstance(saved, Tensor):
-        options = _core.DropoutOptions(*spec)
-        _core.dropout_backward(capsule(grad), capsule(saved), capsule(out), options)
-    else:
-        seed, offset, storage_offset, *strides = saved
-        options = _core.DropoutOptions(*spec, seed, offset, storage_offset)
+    if isinstance(saved, Recipe):
+        position, numbers = saved
+        start, *strides = numbers.tolist() if isinstance(numbers, Tensor) else numbers
         input = layout(grad.dtype, grad.shape, strides)
+        options = options_for(grad, position, spec, start)
         _core.dropout_backward_redrawn(capsule(grad), input, capsule(out), options)
+    else:
+        options = _cuda.placed(_core.DropoutOptions(*spec), grad)
+        _core.dropout_backward(capsule(grad), capsule(saved), capsule(out), options)
     return out
 
 
@@ -95,16 +112,23 @@ def _scaling(spec: Spec, dtype: torch.dtype, forward: bool) -> tuple[Tensor, boo
 
 
 def draw_decisions(
-    recipe: Sequence[int], shape: Sequence[int], dtype: torch.dtype, spec: Spec
+    state: Tensor,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    storage_offset: int,
+    dtype: torch.dtype,
+    spec: Spec,
 ) -> Tensor:
-    """Draw a mask on the host, as one bool for each decision."""
-    seed, offset, storage_offset, *strides = recipe
-    options = _core.DropoutOptions(*spec, seed, offset, storage_offset)
-    mask = np.empty(_core.dropout_mask_bytes(shape, options), np.uint8)
-    _core.dropout_mask(layout(dtype, shape, strides), mask, options)
+    """Draw a mask on the state's device, as one bool for each decision."""
+    options = options_for(state, state, spec, storage_offset)
+    mask = state.new_empty(_core.dropout_mask_bytes(shape, options), dtype=torch.uint8)
+    _core.dropout_mask(layout(dtype, shape, strides), capsule(mask), options)
+    if mask.is_cpu:  # several times quicker than the shifts
+        bits = torch.from_numpy(np.unpackbits(mask.numpy(), bitorder="little"))
+    else:
+        bits = (mask.unsqueeze(1) >> torch.arange(8, dtype=torch.uint8, device=mask.device)) & 1
     decisions = mask_shape(shape, spec.shared_axes)
-    bits = np.unpackbits(mask, count=math.prod(decisions), bitorder="little")
-    return torch.from_numpy(bits.view(np.bool_).reshape(decisions))
+    return bits.view(-1)[: math.prod(decisions)].view(torch.bool).view(decisions)
 
 
 def apply_decisions(values: Tensor, keep: Tensor, spec: Spec, *, forward: bool) -> Tensor:

@@ -1,7 +1,8 @@
 """Dropout's autograd functions and library operators.
 
 The operators end with the fields of `Spec`. What `dropout` saves for backward is the mask (uint8)
-or, without `save_mask`, its recipe (int64).
+or, without `save_mask`, its recipe: the state, and the input's layout (int64, on the host). A state
+may lie on the host or on the input's GPU.
 """
 
 from collections.abc import Sequence
@@ -12,8 +13,9 @@ from torch import Tensor
 
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _generators
-from samedice.torch._dropout_kernels import Spec
-from samedice.torch._tensors import LIBRARY, is_direct, is_transformed
+from samedice.torch._dropout_kernels import Recipe, Spec
+from samedice.torch._generators import Position
+from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, has_kernels, is_direct, is_transformed
 
 SPEC = (
     "float p, str profile, int shared_axes, bool bernoulli_noise, SymInt[]? global_shape, "
@@ -23,7 +25,9 @@ TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 LIBRARY.define(
     f"dropout(Tensor input, Tensor state, bool save_mask, {SPEC}) -> (Tensor, Tensor)", tags=TAGS
 )
-LIBRARY.define(f"dropout_backward(Tensor grad, Tensor saved, {SPEC}) -> Tensor", tags=TAGS)
+LIBRARY.define(
+    f"dropout_backward(Tensor grad, Tensor saved, Tensor? state, {SPEC}) -> Tensor", tags=TAGS
+)
 LIBRARY.define(
     "dropout_decisions(Tensor state, SymInt[] shape, SymInt[] strides, SymInt storage_offset, "
     f"ScalarType dtype, {SPEC}) -> Tensor",
@@ -34,51 +38,81 @@ _dropout_backward = torch.ops.samedice.dropout_backward.default
 _dropout_decisions = torch.ops.samedice.dropout_decisions.default
 
 
+def remember(ctx: Any, saved: Tensor | Recipe, spec: Spec) -> None:
+    """Keep a mask or its recipe for `recalled`."""
+    ctx.spec, ctx.recipe = spec, None
+    if not isinstance(saved, Recipe):
+        ctx.save_for_backward(saved)
+    elif isinstance(saved.layout, Tensor):
+        ctx.save_for_backward(*saved)
+    else:
+        ctx.recipe = saved
+
+
+def recalled(ctx: Any) -> Tensor | Recipe:
+    """Return what `remember` kept."""
+    if ctx.recipe is not None:
+        return ctx.recipe
+    tensors = ctx.saved_tensors
+    return tensors[0] if len(tensors) == 1 else Recipe(*tensors)
+
+
+def packed(saved: Tensor | Recipe) -> Tensor:
+    """Return what a forward operator gives beside its result: the mask, or the recipe's layout."""
+    if not isinstance(saved, Recipe):
+        return saved
+    numbers = saved.layout
+    return numbers if isinstance(numbers, Tensor) else _generators.to_tensor(*numbers)
+
+
+def unpacked(saved: Tensor, state: Tensor | None) -> Tensor | Recipe:
+    """Undo `packed`."""
+    return saved if state is None or saved.dtype == torch.uint8 else Recipe(state, saved)
+
+
 class DirectDropout(torch.autograd.Function):
-    """Dropout of a plain CPU tensor in eager mode."""
+    """Dropout of a plain tensor in eager mode."""
 
     @staticmethod
     def forward(
-        ctx: Any, input: Tensor, seed: int, offset: int, spec: Spec, save_mask: bool, inplace: bool
+        ctx: Any, input: Tensor, position: Position, spec: Spec, save_mask: bool, inplace: bool
     ) -> Tensor:
-        mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
-        out = kernels.forward_cpu(input, seed, offset, spec, mask, inplace)
-        ctx.spec = spec
-        if save_mask:
-            ctx.recipe = None
-            ctx.save_for_backward(mask)
-        else:
-            ctx.recipe = kernels.recipe_of(input, seed, offset)
+        out, saved = kernels.forward(input, position, spec, save_mask, inplace)
+        remember(ctx, saved, spec)
         if inplace:
             ctx.mark_dirty(input)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.recipe or ctx.saved_tensors[0]
-        return input_gradient(grad, saved, ctx.spec), None, None, None, None, None
+        return input_gradient(grad, recalled(ctx), ctx.spec), None, None, None, None
 
 
-def input_gradient(grad: Tensor, saved: Tensor | Sequence[int], spec: Spec) -> Tensor:
+def input_gradient(grad: Tensor, saved: Tensor | Recipe, spec: Spec) -> Tensor:
     """Run the backward pass from a mask or its recipe. The result can be differentiated again."""
-    is_packed_recipe = isinstance(saved, Tensor) and saved.dtype == torch.int64
+    is_packed_recipe = isinstance(saved, Recipe) and isinstance(saved.layout, Tensor)
     if is_direct(grad) and not (torch.is_grad_enabled() or is_packed_recipe):
-        return kernels.backward_cpu(grad, saved, spec)
-    if not isinstance(saved, Tensor):
-        saved = _generators.to_tensor(*saved)
+        return kernels.backward(grad, saved, spec)
+    state = _generators.as_state(saved.position) if isinstance(saved, Recipe) else None
     if is_transformed():  # the operator would drop a tangent of grad
-        ones = torch.ones(grad.shape, dtype=grad.dtype, device="cpu")
-        keep = _dropout_backward(ones, saved, *spec) != 0
+        ones = torch.ones(grad.shape, dtype=grad.dtype, device=grad.device)
+        keep = _dropout_backward(ones, packed(saved), state, *spec) != 0
         return kernels.apply_decisions(grad, keep, spec, forward=False)
-    return _dropout_backward(grad, saved, *spec)
+    return _dropout_backward(grad, packed(saved), state, *spec)
 
 
-def dropout(input: Tensor, state: Tensor, spec: Spec, save_mask: bool) -> Tensor:
+def decisions(input: Tensor, position: Position, spec: Spec) -> Tensor:
+    """Return a bool for each of a call's decisions, on the input's GPU or else on the host."""
+    device = input.device if has_kernels(input) else torch.device("cpu")
+    return _dropout_decisions(_generators.to_state(position, device), *_layout_of(input), *spec)
+
+
+def dropout(input: Tensor, position: Position, spec: Spec, save_mask: bool) -> Tensor:
     """Run dropout in a way that PyTorch can see, on any device and under any transform."""
     if is_transformed():
-        keep = _dropout_decisions(state.cpu(), *_layout_of(input), *spec)
-        return kernels.apply_decisions(input, keep, spec, forward=True)
-    if input.is_cpu or input.is_meta:
+        return kernels.apply_decisions(input, decisions(input, position, spec), spec, forward=True)
+    state = _generators.as_state(position)
+    if input.is_meta or has_kernels(input):
         return _dropout(input, state, save_mask, *spec)[0]
     return _HostMaskedDropout.apply(input, state.cpu(), spec)
 
@@ -106,24 +140,19 @@ class _HostMaskedDropout(torch.autograd.Function):
         return kernels.apply_decisions(grad, keep, ctx.spec, forward=False), None, None
 
 
-@torch.library.impl("samedice::dropout", "cpu", lib=LIBRARY)
+@torch.library.impl("samedice::dropout", KERNEL_DEVICES, lib=LIBRARY)
 def _dropout_kernel(
     input: Tensor, state: Tensor, save_mask: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
-    spec = Spec(*fields)
-    seed, offset = _generators.from_tensor(state)
-    mask = kernels.empty_mask(input.shape, spec.shared_axes) if save_mask else None
-    out = kernels.forward_cpu(input, seed, offset, spec, mask)
-    if mask is None:
-        return out, _generators.to_tensor(*kernels.recipe_of(input, seed, offset))
-    return out, mask
+    out, saved = kernels.forward(input, state, Spec(*fields), save_mask)
+    return out, packed(saved)
 
 
 def empty_saved(input: Tensor, spec: Spec, save_mask: bool) -> Tensor:
     """Allocate what a forward operator saves for backward."""
     if save_mask:
-        return kernels.empty_mask(input.shape, spec.shared_axes)
-    return torch.empty(3 + input.dim(), dtype=torch.int64, device="cpu")
+        return kernels.empty_mask(input, spec.shared_axes)
+    return torch.empty(1 + input.dim(), dtype=torch.int64, device="cpu")
 
 
 @torch.library.register_fake("samedice::dropout", lib=LIBRARY)
@@ -133,10 +162,11 @@ def _dropout_fake(
     return torch.empty_like(input), empty_saved(input, Spec(*fields), save_mask)
 
 
-@torch.library.impl("samedice::dropout_backward", "cpu", lib=LIBRARY)
-def _dropout_backward_kernel(grad: Tensor, saved: Tensor, *fields: Any) -> Tensor:
-    source = _generators.from_tensor(saved) if saved.dtype == torch.int64 else saved
-    return kernels.backward_cpu(grad, source, Spec(*fields))
+@torch.library.impl("samedice::dropout_backward", KERNEL_DEVICES, lib=LIBRARY)
+def _dropout_backward_kernel(
+    grad: Tensor, saved: Tensor, state: Tensor | None, *fields: Any
+) -> Tensor:
+    return kernels.backward(grad, unpacked(saved, state), Spec(*fields))
 
 
 @torch.library.register_fake("samedice::dropout_backward", lib=LIBRARY)
@@ -145,20 +175,18 @@ def _dropout_backward_fake(grad: Tensor, saved: Tensor, *fields: Any) -> Tensor:
 
 
 def _save_dropout(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.spec = Spec(*inputs[3:])
     ctx.arity = len(inputs)
-    ctx.save_for_backward(output[1])
+    remember(ctx, unpacked(output[1], inputs[1]), Spec(*inputs[3:]))
 
 
 def _save_dropout_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.spec = Spec(*inputs[2:])
     ctx.arity = len(inputs)
-    ctx.save_for_backward(inputs[1])
+    remember(ctx, unpacked(*inputs[1:3]), Spec(*inputs[3:]))
 
 
 def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     # Masking is its own adjoint, so this serves derivatives of every order.
-    return input_gradient(grad, ctx.saved_tensors[0], ctx.spec), *[None] * (ctx.arity - 1)
+    return input_gradient(grad, recalled(ctx), ctx.spec), *[None] * (ctx.arity - 1)
 
 
 torch.library.register_autograd(
@@ -169,7 +197,7 @@ torch.library.register_autograd(
 )
 
 
-@torch.library.impl("samedice::dropout_decisions", "cpu", lib=LIBRARY)
+@torch.library.impl("samedice::dropout_decisions", KERNEL_DEVICES, lib=LIBRARY)
 def _dropout_decisions_kernel(
     state: Tensor,
     shape: Sequence[int],
@@ -178,14 +206,13 @@ def _dropout_decisions_kernel(
     dtype: torch.dtype,
     *fields: Any,
 ) -> Tensor:
-    recipe = (*_generators.from_tensor(state), storage_offset, *strides)
-    return kernels.draw_decisions(recipe, shape, dtype, Spec(*fields))
+    return kernels.draw_decisions(state, shape, strides, storage_offset, dtype, Spec(*fields))
 
 
 @torch.library.register_fake("samedice::dropout_decisions", lib=LIBRARY)
 def _dropout_decisions_fake(state: Tensor, shape: Sequence[int], *others: Any) -> Tensor:
-    decisions = kernels.mask_shape(shape, Spec(*others[3:]).shared_axes)
-    return torch.empty(decisions, dtype=torch.bool, device="cpu")
+    sizes = kernels.mask_shape(shape, Spec(*others[3:]).shared_axes)
+    return state.new_empty(sizes, dtype=torch.bool)
 
 
 def _dropout_decisions_vmap(

@@ -2,9 +2,12 @@
 
 Library operators get both as one int64 tensor, the "state". That keeps them pure functions, which a
 compiler may merge or recompute at will; only `draw_state` has a side effect.
+
+What a CUDA generator draws stays on its GPU as such a tensor, where the kernels read it.
 """
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,6 +18,8 @@ from torch.utils.checkpoint import checkpoint
 
 from samedice._arguments import INT64_LIMIT, UINT64_LIMIT
 from samedice.torch import _tensors
+
+Position = tuple[int, int] | Tensor  # a seed and an offset, or a state that holds them
 
 
 @torch.compiler.assume_constant_result
@@ -36,28 +41,69 @@ def offset_step(profile: str) -> int:
     return 1 if profile.lower().startswith("portable") else 4
 
 
-def draw(generator: torch.Generator, step: int) -> tuple[int, int]:
+def draw_on_host(generator: torch.Generator, step: int) -> tuple[int, int]:
     """Return the generator's seed, since its draws ignore the upper half, and one 64-bit draw."""
     word = torch.empty((), dtype=torch.int64, device=generator.device)
     offset = int(word.random_(-INT64_LIMIT, None, generator=generator).item()) % UINT64_LIMIT
     return generator.initial_seed(), offset - offset % step
 
 
-def draw_default(device: torch.device, profile: str) -> tuple[int, int]:
+def draw(generator: torch.Generator, step: int) -> Position:
+    """Draw a position whose offset is a multiple of `step`, without waiting for a GPU."""
+    if generator.device.type != "cuda":
+        return draw_on_host(generator, step)
+    # The seed is drawn too: a CUDA graph would keep initial_seed() past the next manual_seed.
+    state = torch.empty(2, dtype=torch.int64, device=generator.device)
+    state.random_(-INT64_LIMIT, None, generator=generator)
+    if step > 1:
+        state[1].bitwise_and_(-step)
+    return state
+
+
+def draw_default(device: torch.device, profile: str) -> Position:
     """Draw a seed and an offset for this profile from the device's default generator."""
     return draw(default_generator(device), offset_step(profile))
 
 
+def _signed(numbers: Sequence[int]) -> list[int]:
+    # index() makes a symbolic number a constant: Inductor's own arithmetic stops at 63 bits.
+    return [operator.index(n) - UINT64_LIMIT if n >= INT64_LIMIT else n for n in numbers]
+
+
 def to_tensor(*numbers: int) -> Tensor:
     """Store unsigned 64-bit numbers on the host."""
-    # index() makes a symbolic number a constant: Inductor's own arithmetic stops at 63 bits.
-    signed = [operator.index(n) - UINT64_LIMIT if n >= INT64_LIMIT else n for n in numbers]
-    return torch.tensor(signed, dtype=torch.int64, device="cpu")
+    return torch.tensor(_signed(numbers), dtype=torch.int64, device="cpu")
 
 
 def from_tensor(state: Tensor) -> list[int]:
     """Undo `to_tensor`."""
     return [value % UINT64_LIMIT for value in state.tolist()]
+
+
+def as_state(position: Position) -> Tensor:
+    """Return a position as a library operator takes it."""
+    return position if isinstance(position, Tensor) else to_tensor(*position)
+
+
+def to_state(position: Position, device: torch.device) -> Tensor:
+    """Return a position as a state on this device."""
+    if isinstance(position, Tensor):
+        return position.to(device)
+    if device.type != "cuda":
+        return to_tensor(*position).to(device)
+    # A copy from the host would wait for the stream, but a fill carries its number along.
+    fills = [torch.full((), n, dtype=torch.int64, device=device) for n in _signed(position)]
+    return torch.stack(fills)
+
+
+def for_kernel(position: Position, tensor: Tensor) -> tuple[int, int, Tensor | None]:
+    """Return the seed, the offset and the state in device memory for a call on this tensor."""
+    if not isinstance(position, Tensor):
+        return *position, None
+    if position.is_cuda and position.device == tensor.device:
+        return 0, 0, position
+    seed, offset = from_tensor(position)
+    return seed, offset, None
 
 
 # `anchor` is an empty tensor on the generator's device, new for each call so that no compiler can
@@ -70,7 +116,7 @@ _draw_state = torch.ops.samedice.draw_state.default
 
 @torch.library.impl("samedice::draw_state", "default", lib=_tensors.LIBRARY)
 def _draw_state_kernel(anchor: Tensor, step: int) -> Tensor:
-    return to_tensor(*draw(default_generator(anchor.device), step)).to(anchor.device)
+    return to_state(draw(default_generator(anchor.device), step), anchor.device)
 
 
 @torch.library.register_fake("samedice::draw_state", lib=_tensors.LIBRARY)

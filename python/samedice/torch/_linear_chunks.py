@@ -78,6 +78,14 @@ def _clear(tile: Tensor, columns: Tensor) -> None:
     bits.scatter_(1, inside, bits.gather(1, inside).masked_fill_(inside == wanted, 0))
 
 
+def _add_rows(sums: Tensor, rows: Tensor, values: Tensor) -> None:
+    """Do what `index_add_` does, in a fixed order: on a GPU, that one uses atomic additions."""
+    if sums.is_cuda:
+        sums.index_put_((rows,), values, accumulate=True)
+    else:
+        sums.index_add_(0, rows, values)
+
+
 def empty_gradients(operands: Operands, needs: Sequence[bool], dtype: torch.dtype) -> list[Tensor]:
     """Allocate gradients for the input, weight and bias; without elements where not needed."""
     return [
@@ -123,7 +131,7 @@ class Walk:
         self._kept = _rows.kept_rows(operands.target, settings).reshape(-1)
         self._row_count = len(self._kept)
         # Counting the kept rows would make the host wait for an accelerator.
-        self._skips = _rows.has_kernels(input)
+        self._skips = input.is_cpu
         self._order = torch.arange(self._row_count, device=input.device)
         if self._skips:
             self._order = self._order[self._kept]
@@ -258,6 +266,6 @@ class Walk:
             weights = self._weight.index_select(0, inside).to(self._products.dtype)
             grad_hidden.addcmul_(terms.unsqueeze(1), weights)
         if needs_weight:
-            grad_weight.index_add_(0, inside, terms.unsqueeze(1) * chunk.hidden)
+            _add_rows(grad_weight, inside, terms.unsqueeze(1) * chunk.hidden)
         if needs_bias:
-            grad_bias.index_add_(0, inside, terms)
+            _add_rows(grad_bias, inside, terms)

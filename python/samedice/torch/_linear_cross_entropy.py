@@ -67,7 +67,8 @@ def linear_cross_entropy(
         The loss, in the input's type; under autocast, in float32.
 
     Raises:
-        IndexError: A target is neither a class nor ignore_index.
+        IndexError: A target is neither a class nor ignore_index. On a GPU, its loss and the
+            gradients are NaN instead.
     """
     ignored = -100 if ignore_index is None else ignore_index
     if group is None and isinstance(linear_weight, Tensor) and linear_weight.dim() > 2:

@@ -14,7 +14,7 @@ _limit = 0
 def set_cache_limit(limit: int = _DEFAULT_LIMIT) -> None:
     """Free the memory that is kept for reuse, and set how much may be kept from now on.
 
-    When a result of 1 MiB or more is freed, its memory is kept for the next one of the same size,
+    When a CPU result of 1 MiB or more is freed, its memory is kept for the next of the same size,
     which saves the system from clearing it. At most two blocks are kept, and a result of another
     size frees them. The storage of such a result cannot be resized.
 
@@ -30,9 +30,9 @@ set_cache_limit()
 
 
 def empty_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Do what `torch.empty_like` does, for a plain floating CPU tensor."""
+    """Do what `torch.empty_like` does, for a plain floating tensor."""
     size = tensor.nbytes if dtype is None else tensor.numel() * dtype.itemsize
-    if size < _SMALLEST_CACHED:
+    if size < _SMALLEST_CACHED or not tensor.is_cpu:
         return torch.empty_like(tensor, dtype=dtype)
     if size > _limit:
         return _tensors.fresh(torch.empty_like(tensor, dtype=dtype))

@@ -50,7 +50,9 @@ def _draw(
             return tensor
         if seed is None and _distributed.is_distributed(tensor):
             position = _distributed.agreed(tensor, position, name)
-        fill(tensor, draw, name, position or _generators.draw_default(tensor.device, name), shard)
+        elif position is None:
+            position = _generators.draw_default(tensor.device, name)
+        fill(tensor, draw, name, position, shard)
     return tensor
 
 

@@ -1,4 +1,4 @@
-"""Fills a tensor without autograd: in place on the CPU, and elsewhere from a copy on the host."""
+"""Fills a tensor without autograd: in place where the kernels can, and else by way of a twin."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from samedice import _core
 from samedice._distributions import BernoulliEach, Draw, Normal, Uniform
 from samedice._profile import Shard, shard_lists
-from samedice.torch import _distributed, _tensors
+from samedice.torch import _cuda, _distributed, _generators, _tensors
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -26,11 +26,16 @@ def _as_real(tensor: Tensor, draw: Draw, shard: Shard | None) -> tuple[Tensor, D
     return torch.view_as_real(tensor), draw, shard
 
 
-def _host_twin(tensor: Tensor, dtype: torch.dtype, same_order: bool) -> Tensor:
+def _where_drawn(tensor: Tensor) -> torch.device:
+    return tensor.device if _tensors.has_kernels(tensor) else torch.device("cpu")
+
+
+def _twin(tensor: Tensor, dtype: torch.dtype, same_order: bool) -> Tensor:
     order = list(range(tensor.dim()))
     if same_order:
         order.sort(key=lambda axis: -tensor.stride()[axis])
-    return _tensors.fresh(torch.empty_permuted(tensor.shape, order, dtype=dtype, device="cpu"))
+    device = _where_drawn(tensor)
+    return _tensors.fresh(torch.empty_permuted(tensor.shape, order, dtype=dtype, device=device))
 
 
 def _with_probabilities(p: Any, tensor: Any) -> Draw:
@@ -40,25 +45,25 @@ def _with_probabilities(p: Any, tensor: Any) -> Draw:
     if _distributed.is_distributed(p):
         p = p.expand(tensor.shape).redistribute(placements=tensor.placements).to_local()
         tensor = tensor.to_local()
-    on_host = p.cpu().detach().resolve_neg()
+    near = p.to(_where_drawn(tensor)).detach().resolve_neg()
     try:
-        on_host = on_host.expand(tensor.shape)
+        near = near.expand(tensor.shape)
     except RuntimeError:
         message = f"p has shape {list(p.shape)}; it must broadcast to {list(tensor.shape)}"
         raise ValueError(message) from None
-    return BernoulliEach(_tensors.capsule(on_host))
+    return BernoulliEach(_tensors.capsule(near))
 
 
 def fill(
     tensor: Tensor,
     draw: Draw | Tensor,
     profile: str,
-    position: tuple[int, int],
+    position: _generators.Position,
     shard: Shard | None = None,
 ) -> int:
     """Fill any dense tensor, and return the offset's increment.
 
-    A tensor as `draw` holds Bernoulli probabilities. `position` is the seed and the offset.
+    A tensor as `draw` holds Bernoulli probabilities.
     """
     if isinstance(draw, Tensor):
         draw = _with_probabilities(draw, tensor)
@@ -73,16 +78,21 @@ def fill(
         tensor, draw, shard = _as_real(tensor, draw, shard)
 
     global_shape, origin = shard_lists(shard)
-    options = _core.RandomOptions(profile, global_shape, origin, *position)
+
+    def into(out: Tensor) -> int:
+        seed, offset, state = _generators.for_kernel(position, out)
+        options = _core.RandomOptions(profile, global_shape, origin, seed, offset)
+        return draw.into(_tensors.capsule(out), _cuda.placed(options, out, state))
+
     drawn_as = draw.storage_type(_name(tensor.dtype), profile, global_shape or tensor.shape)
     fits = tensor.dim() <= _tensors.MAX_RANK
     if fits and drawn_as == _name(tensor.dtype) and _tensors.is_direct(tensor):
-        return draw.into(_tensors.capsule(tensor), options)
+        return into(tensor)
 
     follows_memory = shard is None and _core.Profile.named(profile).family == "cuda"
     with _disable_current_modes(), torch._C._DisableFuncTorch():
-        twin = _host_twin(tensor, getattr(torch, drawn_as), follows_memory)
+        twin = _twin(tensor, getattr(torch, drawn_as), follows_memory)
         flat = twin if fits or shard else twin.as_strided((twin.numel(),), (1,))
-        increment = draw.into(_tensors.capsule(flat), options)
+        increment = into(flat)
     tensor.copy_(twin)
     return increment

@@ -35,10 +35,12 @@ def _is_ordinary(tensor: Any, any_device: bool = False) -> bool:
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_nested:
         return False
     if torch.compiler.is_dynamo_compiling():
-        return any_device or (tensor.is_cpu and type(tensor) in _tensors.PLAIN_TYPES)
+        return any_device or (type(tensor) in _tensors.PLAIN_TYPES and _tensors.has_kernels(tensor))
     if torch.jit.is_tracing() or is_fake(tensor):
         return False
-    return any_device or (tensor.is_cpu and not torch._C._dispatch_keys(tensor).has(_SUBCLASS))
+    return any_device or (
+        not torch._C._dispatch_keys(tensor).has(_SUBCLASS) and _tensors.has_kernels(tensor)
+    )
 
 
 def _takes_dropout(input: Any, p: Any) -> bool:
@@ -135,7 +137,10 @@ def _attention(original: Function) -> Function:
             source = _routing.random_source()
             if source is not None:
                 source.before_attention_dropout()
-            if _is_usual_attention(query, key, value, attn_mask, is_causal, enable_gqa):
+            # On a GPU, PyTorch's attention is fused, and so only a replay has reason to take it.
+            if (query.is_cpu or source is not None) and _is_usual_attention(
+                query, key, value, attn_mask, is_causal, enable_gqa
+            ):
                 return attention(*arguments, scale, enable_gqa)
         return original(*arguments, scale=scale, enable_gqa=enable_gqa)
 

@@ -13,7 +13,7 @@ from torch.utils.data import dataloader
 
 from samedice import _arguments
 from samedice._profile import Profile, profile_name
-from samedice.torch import _generators, _routing, _tensors
+from samedice.torch import _cuda, _generators, _routing, _tensors
 from samedice.torch._patch import Patch, PatchWithImports
 from samedice.torch._replacements import PATCHES
 from samedice.torch._replay_modes import CompositeMode, OperatorMode, current_source
@@ -43,6 +43,11 @@ class _Generator:
             raise ReplayError(
                 "replay cannot reproduce dropout or a samedice draw under torch.vmap. Run the "
                 "batch without vmap, or under the replay's paused()."
+            )
+        if _cuda.is_capturing():
+            raise ReplayError(
+                "replay counts its offset on the host, so a CUDA graph would draw the same numbers "
+                "in every run. Capture the graph outside the block, or under the replay's paused()."
             )
         offset = self.offset
         self.offset = (offset + increment) % _arguments.UINT64_LIMIT

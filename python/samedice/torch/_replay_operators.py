@@ -9,7 +9,7 @@ from torch import Tensor
 from samedice._arguments import INT64_LIMIT
 from samedice._distributions import Bernoulli, Draw, Integers, Normal, Uniform
 from samedice._profile import Profile
-from samedice.torch import _dropout_kernels, _dropout_ops, _generators
+from samedice.torch import _dropout_kernels, _dropout_ops
 from samedice.torch._random_kernels import fill
 from samedice.torch._routing import RandomSource
 
@@ -78,10 +78,9 @@ def _native_dropout(
     source: RandomSource, input: Tensor, p: float, train: bool | None
 ) -> tuple[Tensor, Tensor]:
     spec = _dropout_kernels.Spec(p, source.profile, 0, False, None, None)
-    state = _generators.to_tensor(*source.reserve(_dropout_kernels.offset_increment(input, spec)))
-    layout = input.shape, input.stride(), input.storage_offset(), input.dtype
-    keep = torch.ops.samedice.dropout_decisions(state, *layout, *spec)
-    return _dropout_ops.dropout(input, state, spec, False), keep.to(input.device)
+    position = source.reserve(_dropout_kernels.offset_increment(input, spec))
+    keep = _dropout_ops.decisions(input, position, spec)
+    return _dropout_ops.dropout(input, position, spec, False), keep.to(input.device)
 
 
 # Each gets the source, then every argument but the generator.

@@ -46,7 +46,7 @@ class Routing:
     """Where calls go.
 
     Attributes:
-        accelerated: Dropout and cross-entropy on the CPU go to samedice.
+        accelerated: Dropout and cross-entropy go to samedice, on devices that it has kernels for.
         source: Dropout on any device goes to samedice and draws from this.
         patches: The replacements that make it so.
     """

@@ -1,8 +1,8 @@
 """Row summaries as tensors: what the fused loss, token statistics and a split vocabulary share.
 
 A summary is the seven numbers of the C++ `RowSummary`, on the last axis. Logits have their classes
-last. The two passes over them go to the extension module on the CPU; elsewhere, and for all that
-is O(rows), the formulas of src/math are composed of PyTorch's operations.
+last. The two passes over them, and the results, go to the extension module where it has kernels;
+elsewhere, and for the rest, the formulas of src/math are composed of PyTorch's operations.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from samedice import _core
-from samedice.torch._tensors import capsule, wide_dtype
+from samedice.torch import _cuda
+from samedice.torch._tensors import MAX_RANK, capsule, has_kernels, wide_dtype
 
 FIELDS = 7
 
@@ -57,11 +58,6 @@ def summary_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
-def has_kernels(tensor: Tensor) -> bool:
-    """Tell whether the extension module can make the passes over these logits."""
-    return tensor.is_cpu
-
-
 def kept_rows(target: Tensor, settings: Settings) -> Tensor:
     """Mark the rows that are not ignored."""
     if target.is_floating_point():
@@ -74,9 +70,17 @@ def bad_rows(target: Tensor, settings: Settings) -> Tensor:
     return ((target < 0) | (target >= settings.total)) & (target != settings.ignore_index)
 
 
-def check_targets(target: Tensor, settings: Settings) -> None:
-    """Refuse a target out of range; on an accelerator, without waiting for it."""
+def poisoned(logits: Tensor, target: Tensor, settings: Settings) -> Tensor:
+    """Turn the rows of bad targets into NaN, in a way that reaches their gradient too."""
     if target.is_floating_point():
+        return logits
+    bad = bad_rows(target, settings).unsqueeze(-1)
+    return logits * torch.where(bad, torch.nan, 1).to(logits.dtype)
+
+
+def check_targets(target: Tensor, settings: Settings) -> None:
+    """Refuse a target out of range, without waiting for an accelerator. CUDA gives NaN instead."""
+    if target.is_floating_point() or target.is_cuda:
         return
     bad = bad_rows(target, settings)
     allowed = (
@@ -94,7 +98,9 @@ def target_weights(target: Tensor, weight: Tensor | None, settings: Settings) ->
     dtype = summary_dtype(target.device)
     if weight is None or weight.shape[0] == 0:
         return kept.to(dtype)
-    return torch.where(kept, weight[target.clamp(0, weight.shape[0] - 1)].to(dtype), 0)
+    # An index without dimensions would be read by the host.
+    picked = weight[target.clamp(0, weight.shape[0] - 1).unsqueeze(-1)].squeeze(-1)
+    return torch.where(kept, picked.to(dtype), 0)
 
 
 def _weighted(a: Tensor, b: Tensor) -> Tensor:
@@ -113,8 +119,8 @@ def _shift_for(maximum: Tensor) -> Tensor:
 def empty_summaries(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Return summaries of no classes."""
     summaries = torch.zeros((*shape, FIELDS), dtype=summary_dtype(device), device=device)
-    summaries[..., 0] = -torch.inf
-    summaries[..., 6] = -1
+    summaries[..., 0].fill_(-torch.inf)
+    summaries[..., 6].fill_(-1)
     return summaries
 
 
@@ -145,8 +151,10 @@ def _target_mass(target: Tensor, weight: Tensor | None, settings: Settings) -> T
     return (1 - settings.label_smoothing) * target_weights(target, weight, settings)
 
 
-def results(summaries: Tensor, target: Tensor, weight: Tensor | None, settings: Settings) -> Tensor:
-    """Return the results, stacked on the first axis, from the summaries of whole rows."""
+def composed_results(
+    summaries: Tensor, target: Tensor, weight: Tensor | None, settings: Settings
+) -> Tensor:
+    """Do what `results` does, in operations that autograd can follow."""
     maximum, sum_exp, target_logit, spread_sum, mass, entropy_sum, _ = _fields(summaries)
     log_sum = sum_exp.log()
     lse = maximum + log_sum
@@ -185,7 +193,7 @@ def _is_target(z: Tensor, target: Tensor, settings: Settings) -> Tensor:
 def composed_summaries(
     logits: Tensor, target: Tensor, weight: Tensor | None, settings: Settings
 ) -> Tensor:
-    """Summarise in a way that autograd can follow through `results`."""
+    """Summarise in a way that autograd can follow through `composed_results`."""
     classes = settings.classes_among(logits.shape[-1])
     if classes == 0:
         return empty_summaries(logits.shape[:-1], logits.device)
@@ -254,20 +262,31 @@ def target_gradient(
 
 
 def _kernel_arguments(
-    logits: Tensor, target: Tensor, weight: Tensor | None, settings: Settings
-) -> tuple[bool, object, object, object, _core.CrossEntropyOptions, tuple[int, int]]:
-    options = _core.CrossEntropyOptions(*settings[:6], None, -1)
-    arrays = capsule(logits), capsule(target), capsule(weight)
-    return settings.stats, *arrays, options, (settings.first, settings.total)
+    rows: Tensor, target: Tensor, weight: Tensor | None, settings: Settings
+) -> tuple[bool, object, object, object, _core.CrossEntropyOptions]:
+    options = _cuda.with_workspace(_core.CrossEntropyOptions(*settings[:6], None, -1), rows)
+    return settings.stats, capsule(rows), capsule(target), capsule(weight), options
 
 
 def summarize(logits: Tensor, target: Tensor, weight: Tensor | None, settings: Settings) -> Tensor:
     """Summarise each row of the logits."""
     if not has_kernels(logits):
+        logits = poisoned(logits, target, settings) if logits.is_cuda else logits
         return composed_summaries(logits, target, weight, settings)
     summaries = logits.new_empty((*logits.shape[:-1], FIELDS), dtype=torch.float64)
-    _core.summarize_rows(*_kernel_arguments(logits, target, weight, settings), capsule(summaries))
+    arguments = _kernel_arguments(logits, target, weight, settings)
+    _core.summarize_rows(*arguments, (settings.first, settings.total), capsule(summaries))
     return summaries
+
+
+def results(summaries: Tensor, target: Tensor, weight: Tensor | None, settings: Settings) -> Tensor:
+    """Return the results, stacked on the first axis, from the summaries of whole rows."""
+    if target.is_floating_point() or summaries.dim() > MAX_RANK or not has_kernels(summaries):
+        return composed_results(summaries, target, weight, settings)
+    out = summaries.new_empty((3 if settings.stats else 2, *target.shape))
+    arguments = _kernel_arguments(summaries.contiguous(), target, weight, settings)
+    _core.rows_results(*arguments, settings.total, [capsule(row) for row in out])
+    return out
 
 
 def write_gradient(
@@ -283,7 +302,8 @@ def write_gradient(
     if has_kernels(logits):
         arguments = _kernel_arguments(logits, target, weight, settings)
         arriving = [capsule(row) for row in upstream]
-        _core.rows_backward(*arguments, capsule(summaries.contiguous()), arriving, capsule(out))
+        place, given = (settings.first, settings.total), capsule(summaries.contiguous())
+        _core.rows_backward(*arguments, place, given, arriving, capsule(out))
         return
     classes = settings.classes_among(logits.shape[-1])
     if classes > 0:

@@ -150,7 +150,7 @@ def checked_call(
         operands, padded = _shifted(operands, padded, settings.ignore_index)
     if divisor is not None:
         divisor = divisor_tensor(divisor, operands.input.device)
-        if _tensors.is_direct(divisor):
+        if divisor.is_cpu and _tensors.is_direct(divisor):
             _arguments.positive("divisor", divisor.item())
     return Call(operands, settings._replace(total=total), divisor, padded)
 
@@ -188,12 +188,8 @@ def _factors(call: Call) -> Tensor:
 def _finish(call: Call, results: Tensor, summaries: Tensor) -> list[Tensor]:
     if call.settings.stats:
         kept = _rows.kept_rows(call.operands.target, call.settings)
-        outputs = [
-            results[0],
-            results[1],
-            results[2],
-            torch.where(kept, summaries[..., -1].long(), -1),
-        ]
+        argmax = summaries[..., -1].nan_to_num(-1).long()  # a bad target's summary may be NaN
+        outputs = [results[0], results[1], results[2], torch.where(kept, argmax, -1)]
     else:
         outputs = [_rows_ops.weighted_loss(results, _factors(call), call.settings)]
     if call.padded_positions and call.settings.reduction == "none":

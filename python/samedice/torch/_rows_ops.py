@@ -96,7 +96,7 @@ def _row_gradients(
         walk = Walk(operands, settings, needs)
         walk.differentiate(summaries, upstream)
         return tuple(walk.gradients)
-    out = _outputs.empty_like(input) if input.is_cpu else torch.empty_like(input)
+    out = _outputs.empty_like(input)
     _rows.write_gradient(input, target, weight, settings, summaries, upstream, out)
     return out, input.new_empty(0), input.new_empty(0)
 
@@ -147,13 +147,12 @@ def unfused_results(operands: Operands, settings: Settings) -> tuple[Tensor, Ten
                 linear_weight[:classes].to(dtype),
                 None if linear_bias is None else linear_bias[:classes].to(dtype),
             )
-    if is_direct(target):
+    if target.is_cpu and is_direct(target):
         _rows.check_targets(target, settings)
-    elif not target.is_floating_point():  # a transform cannot branch on values
-        bad = _rows.bad_rows(target, settings).unsqueeze(-1)
-        logits = logits * torch.where(bad, torch.nan, 1).to(logits.dtype)
+    else:  # a transform cannot branch on values, and a GPU must not be waited for
+        logits = _rows.poisoned(logits, target, settings)
     summaries = _rows.composed_summaries(logits, target, weight, settings)
-    return _rows.results(summaries, target, weight, settings), summaries.detach()
+    return _rows.composed_results(summaries, target, weight, settings), summaries.detach()
 
 
 def _is_differentiated() -> bool:

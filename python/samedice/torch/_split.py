@@ -4,6 +4,9 @@ Forward is one all-gather of a header and the row summaries. A collective hangs 
 every rank sends the same size, whatever is wrong with its arguments. So the size is the one that
 the group agreed on last time, and each rank summarises for the place in the vocabulary that it had
 last time. The headers show every rank whether that held; where it did not, they go round again.
+
+On a GPU, the headers alone go that way, between the hosts. The summaries follow in a second
+all-gather on the device, so no host waits for its GPU.
 """
 
 import builtins
@@ -45,6 +48,7 @@ class _Agreement:
     def __init__(self) -> None:
         self.capacity = 0  # in rows; the same on every rank
         self.places: dict[int, tuple[int, int]] = {}  # by this rank's count of columns
+        self.between_hosts: Any = None  # made for a group that cannot carry CPU tensors
 
 
 _agreements: "weakref.WeakKeyDictionary[Any, _Agreement]" = weakref.WeakKeyDictionary()
@@ -56,18 +60,37 @@ def check_group(group: Any) -> None:
         raise TypeError(f"group is {group!r}; it must be a process group that this rank is in")
 
 
+def _carries(group: Any, device_type: str) -> bool:
+    return f"{device_type}:" in dist.get_backend_config(group)
+
+
 def _gather(group: Any, header: _Header, rows: Tensor | None) -> tuple[list[_Header], Tensor]:
-    capacity = _agreements.setdefault(group, _Agreement()).capacity
-    on_host = "cpu:" in dist.get_backend_config(group)
-    device = "cpu" if on_host else torch.accelerator.current_accelerator()
-    start = len(header)
-    message = torch.zeros(start + capacity * _ROW_FIELDS, dtype=torch.float64, device=device)
+    agreement = _agreements.setdefault(group, _Agreement())
+    start, capacity = len(header), agreement.capacity
+    message = torch.zeros(start + capacity * _ROW_FIELDS, dtype=torch.float64, device="cpu")
     message[:start] = torch.tensor(header, dtype=torch.float64, device="cpu")
     if rows is not None and header.rows <= capacity:
         message[start : start + rows.numel()] = rows.reshape(-1)
     messages = message.new_empty((group.size(), len(message)))
-    dist.all_gather(list(messages), message, group=group)
+    if _carries(group, "cpu"):
+        dist.all_gather(list(messages), message, group=group)
+    else:
+        if agreement.between_hosts is None:
+            # Not new_group(), which the ranks outside this group would have to call too.
+            store = dist.PrefixStore("samedice", group.get_group_store())
+            agreement.between_hosts = dist.ProcessGroupGloo(store, group.rank(), group.size())
+        agreement.between_hosts.allgather([list(messages)], [message]).wait()
     return [_Header(*fields) for fields in messages[:, :start].long().tolist()], messages[:, start:]
+
+
+def _gather_on_gpu(group: Any, rows: Tensor, target: Tensor) -> Tensor:
+    """Return every rank's rows; all NaN if the ranks' index targets differ."""
+    if not target.is_floating_point():
+        rows = torch.cat((rows, target.unsqueeze(-1).to(rows.dtype)), -1)
+    parts = rows.new_empty((group.size(), *rows.shape))
+    dist.all_gather(list(parts), rows.contiguous(), group=group)
+    targets = parts[..., _ROW_FIELDS:]
+    return torch.where((targets != targets[0]).any(), torch.nan, parts[..., :_ROW_FIELDS])
 
 
 def _raise_everywhere(group: Any, error: Exception | None) -> NoReturn:
@@ -100,14 +123,15 @@ def check_differentiable(operands: Operands) -> None:
         raise ValueError("a split vocabulary does not work under torch.func or forward mode")
 
 
-def _own_header(operands: Operands, settings: Settings) -> _Header:
+def _own_header(operands: Operands, settings: Settings, on_gpu: bool) -> _Header:
     input, linear_weight, _, target, weight = operands
     soft = target.is_floating_point()
     shared: tuple[Any, ...] = (settings[:7], settings.total, input.shape[:-1], soft, weight is None)
+    shared += (on_gpu,)
     if linear_weight is not None:  # what decides the all-reduce in backward
         needs_grad = input.requires_grad and torch.is_grad_enabled()
         shared += (input.shape[-1], wide_dtype(settings.product_dtype), needs_grad)
-    targets = 0 if soft else zlib.crc32(target.cpu().numpy().tobytes())
+    targets = 0 if soft or on_gpu else zlib.crc32(target.cpu().numpy().tobytes())
     rows = math.prod(input.shape[:-1])
     return _Header(operands.columns, rows, zlib.crc32(repr(shared).encode()), targets)
 
@@ -149,7 +173,8 @@ def _exchange(
 ) -> tuple[Operands, Settings, Tensor]:
     """Return the arguments fitted to this rank's place, and every rank's rows."""
     agreement = _agreements.setdefault(group, _Agreement())
-    header = _own_header(operands, settings)
+    on_gpu = operands.input.is_cuda and _carries(group, "cuda")
+    header = _own_header(operands, settings, on_gpu)
     place = agreement.places.get(header.columns)
     placed, rows, error = (operands, settings), None, None
     while True:
@@ -160,7 +185,8 @@ def _exchange(
                 rows = _own_rows(*placed)
             except Exception as raised:
                 error = raised
-        headers, messages = _gather(group, header._replace(failed=error is not None), rows)
+        sent = header._replace(failed=error is not None)
+        headers, messages = _gather(group, sent, None if on_gpu else rows)
         if any(each.columns < 0 for each in headers):
             _raise_everywhere(group, None)
         if any(each.options != header.options for each in headers):
@@ -169,7 +195,7 @@ def _exchange(
                 "all must give the same rows and options, and agree on input.requires_grad"
             )
         arrived = header.rows <= agreement.capacity
-        if not header.rows <= agreement.capacity <= 2 * header.rows:
+        if not (on_gpu or header.rows <= agreement.capacity <= 2 * header.rows):
             agreement.capacity = header.rows
         *firsts, all_columns = itertools.accumulate((each.columns for each in headers), initial=0)
         places = [(first, all_columns) for first in firsts]
@@ -178,6 +204,8 @@ def _exchange(
                 _raise_everywhere(group, error)
             if any(each.targets != header.targets for each in headers):
                 raise ValueError("target differs between the ranks; all must give the same one")
+            if on_gpu and rows is not None:
+                return *placed, _gather_on_gpu(group, rows, operands.target)
             if arrived:
                 shape = (len(headers), *operands.input.shape[:-1], _ROW_FIELDS)
                 parts = messages[:, : header.rows * _ROW_FIELDS].reshape(shape)
@@ -217,8 +245,12 @@ def row_results(
     placed, settings, parts = _exchange(operands, settings, group)
     weight, target = placed.weight, placed.target
     if weight is not None and not target.is_floating_point():
-        kept = _rows.kept_rows(target, settings)
-        weight = weight.index_put((target[kept],), parts[..., -1].sum(0)[kept].to(weight.dtype))
+        # Rows without a class write to a spare place: leaving them out would wait for a GPU.
+        total = settings.total
+        has_class = _rows.kept_rows(target, settings) & ~_rows.bad_rows(target, settings)
+        places = torch.where(has_class, target, total).reshape(-1)
+        found = parts[..., -1].sum(0).reshape(-1).to(weight.dtype)
+        weight = torch.nn.functional.pad(weight, (0, 1)).index_put((places,), found)[:total]
     summaries = _rows.merge(parts[..., :-1]).contiguous()
     results = _FromSummaries.apply(group, settings, summaries, *placed._replace(weight=weight))
     return results, summaries, weight

@@ -2,7 +2,7 @@
 
 An operator takes one of three ways to its result:
 
-- direct: plain CPU tensors in eager mode go straight to the extension module, which is quickest;
+- direct: plain CPU or CUDA tensors in eager mode go straight to the extension module;
 - a `torch.library` operator, which compilers, tracers, modes and subclasses can see;
 - composed of PyTorch's own operations, which every transform can differentiate and batch.
 """
@@ -16,11 +16,13 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
 from samedice import _core
+from samedice.torch import _cuda
 
 LIBRARY = torch.library.Library("samedice", "FRAGMENT")
 FLOAT_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 MAX_RANK = 8
+KERNEL_DEVICES = ("cpu", "cuda")
 
 # Smaller blocks mostly come back from malloc already mapped.
 _HUGE_PAGE_THRESHOLD = 4 << 20
@@ -34,8 +36,14 @@ def _all_keys_but(*names: str) -> int:
 
 
 # Any other key means that the memory is not the whole story: a lazy negation, a batch, a tracer.
-_SPECIAL_TENSOR_KEYS = _all_keys_but("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
+_SPECIAL_CPU_KEYS = _all_keys_but("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
+_SPECIAL_CUDA_KEYS = _all_keys_but("CUDA", "ADInplaceOrView", "AutogradCUDA", "AutocastCUDA")
 _SPECIAL_THREAD_KEYS = _all_keys_but("BackendSelect", "ADInplaceOrView")
+
+
+def has_kernels(tensor: Tensor) -> bool:
+    """Tell whether the extension module can work on this tensor's device."""
+    return tensor.is_cpu or (tensor.is_cuda and _cuda.serves(tensor.device.index))
 
 
 def is_direct(*tensors: Tensor | None) -> bool:
@@ -47,10 +55,12 @@ def is_direct(*tensors: Tensor | None) -> bool:
     ):
         return False
     for tensor in tensors:
-        if tensor is not None and (
-            type(tensor) not in PLAIN_TYPES
-            or torch._C._dispatch_keys(tensor).raw_repr() & _SPECIAL_TENSOR_KEYS
-        ):
+        if tensor is None:
+            continue
+        if type(tensor) not in PLAIN_TYPES:
+            return False
+        keys = torch._C._dispatch_keys(tensor).raw_repr()
+        if keys & _SPECIAL_CPU_KEYS and (keys & _SPECIAL_CUDA_KEYS or not has_kernels(tensor)):
             return False
     return True
 
@@ -89,7 +99,7 @@ def check_floating(name: str, tensor: Any) -> None:
 
 
 def capsule(tensor: Tensor | None) -> object:
-    """Describe a plain CPU tensor, or None, to the extension module."""
+    """Describe a plain tensor, or None, to the extension module."""
     return None if tensor is None else to_dlpack(tensor)
 
 
@@ -99,8 +109,8 @@ def layout(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> 
 
 
 def fresh(tensor: Tensor) -> Tensor:
-    """Return a dense CPU tensor that was just allocated, made cheap to write for the first time."""
-    if tensor.nbytes >= _HUGE_PAGE_THRESHOLD:
+    """Return a dense tensor that was just allocated, made cheap to write for the first time."""
+    if tensor.nbytes >= _HUGE_PAGE_THRESHOLD and tensor.is_cpu:
         _core.advise_huge_pages(to_dlpack(tensor))
     return tensor
 
