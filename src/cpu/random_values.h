@@ -43,9 +43,7 @@ SAMEDICE_INLINE static double grid_unit_f64(const Word* words, std::int64_t i) {
 template <class T>
 static void uniform(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   using Real = plan::RealFor<T>;
-  const math::Interval<Real> interval{
-      static_cast<Real>(d.interval.low), static_cast<Real>(d.interval.width),
-      static_cast<Real>(d.interval.least), static_cast<Real>(d.interval.greatest)};
+  const math::Interval<Real> interval = d.interval.as<Real>();
   const Word* words = tile.use[0];
   if (d.portable) {
     fill<T>(out, count, [=, lower = tile.use[1]](std::int64_t i) {
@@ -64,9 +62,9 @@ static void uniform(const Distribution& d, const TileWords& tile, std::int64_t c
 
 template <class Real, class Pair>
 SAMEDICE_INLINE static void put_pair(Real* out, std::int64_t j, Real mean, Real stddev, Pair pair) {
-  const math::NormalPair<Real> z = pair(j);
-  out[2 * j] = z.even * stddev + mean;
-  out[2 * j + 1] = z.odd * stddev + mean;
+  const math::NormalPair<Real> z = pair(j).scaled(mean, stddev);
+  out[2 * j] = z.even;
+  out[2 * j + 1] = z.odd;
 }
 
 template <class Real>
@@ -102,8 +100,8 @@ static void normal(const Distribution& d, const TileWords& tile, std::int64_t co
 template <class T>
 static void integer(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   const auto with = [&](auto distance) {
-    fill<T>(out, count, [distance, low = static_cast<std::uint64_t>(d.low)](std::int64_t i) {
-      return stored(math::from_integer<T>(static_cast<std::int64_t>(low + distance(i))));
+    fill<T>(out, count, [distance, low = d.low](std::int64_t i) {
+      return stored(math::integer_above<T>(low, distance(i)));
     });
   };
   const Word* a = tile.use[0];
@@ -126,7 +124,9 @@ static void bernoulli(const Distribution& d, const TileWords& tile, std::int64_t
   const Stored<T> one = stored(math::from_integer<T>(1));
   const Word* words = tile.use[0];
   if (d.words == 2) {
-    fill<T>(out, count, [=, p = d.p](auto i) { return grid_unit_f64(words, i) < p ? one : 0; });
+    fill<T>(out, count, [=, p = d.p](auto i) {
+      return math::grid_bernoulli_f64(words[2 * i], words[2 * i + 1], p) ? one : 0;
+    });
   } else if (d.limit == 0) {
     fill<T>(out, count, [](auto) { return 0; });
   } else {
@@ -159,9 +159,9 @@ static void decide_as(const Distribution& d, const Stored<P>* p, std::int64_t co
   if (d.portable) {
     with([](Word word, double each) { return math::portable_bernoulli(word, each); });
   } else if (d.dtype == DType::f64) {
-    with([](Word word, auto each) { return math::grid_bernoulli(word, each); });
+    with([](Word word, auto each) { return math::grid_bernoulli(word, each, true); });
   } else {
-    with([](Word word, auto each) { return math::grid_bernoulli(word, static_cast<float>(each)); });
+    with([](Word word, auto each) { return math::grid_bernoulli(word, each, false); });
   }
 }
 

@@ -34,16 +34,19 @@ struct GridStream {
   int width;  // consecutive elements that one thread takes: 1, 2, 4 or 8
 
   SAMEDICE_INLINE GridPlace place(std::int64_t i) const {
-    const std::int64_t thread = i / width % threads;
-    const std::int64_t turn = i / width / threads;
+    return place(i / width % threads, i / width / threads, static_cast<int>(i % width));
+  }
+  // In each turn, every thread takes `width` elements; `lane` is one of those.
+  SAMEDICE_INLINE GridPlace place(std::int64_t thread, std::int64_t turn, int lane) const {
     if (width == 1) return {thread, turn / 4, static_cast<int>(turn % 4)};
-    const int lane = static_cast<int>(i % width);
     return {thread, width == 8 ? 2 * turn + lane / 4 : turn, lane % 4};
   }
   // An f64 uniform takes two words, `word` and the next.
   SAMEDICE_INLINE GridPlace place_f64(std::int64_t i) const {
-    const std::int64_t turn = i / threads;
-    return {i % threads, turn / 2, static_cast<int>(turn % 2 * 2)};
+    return place_f64(i % threads, i / threads);
+  }
+  SAMEDICE_INLINE static GridPlace place_f64(std::int64_t thread, std::int64_t turn) {
+    return {thread, turn / 2, static_cast<int>(turn % 2 * 2)};
   }
   // The step never carries into the thread's half.
   SAMEDICE_INLINE Counter counter(std::int64_t thread, std::int64_t step) const {

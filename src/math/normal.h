@@ -72,6 +72,10 @@ SAMEDICE_INLINE Real normal_radius(Real u, Real below_one) {
 template <class Real>
 struct NormalPair {
   Real even, odd;
+
+  SAMEDICE_INLINE NormalPair scaled(Real mean, Real stddev) const {
+    return {even * stddev + mean, odd * stddev + mean};
+  }
 };
 
 // radius * (sin, cos) of `quarters` right angles plus x, for |x| <= pi / 4.

@@ -42,6 +42,12 @@ struct Interval {
   Real low, width;
   // Values of the output type. The portable profiles clamp to them; on a GPU they are the bounds.
   Real least, greatest;
+
+  template <class To>
+  SAMEDICE_INLINE Interval<To> as() const {
+    return {static_cast<To>(low), static_cast<To>(width), static_cast<To>(least),
+            static_cast<To>(greatest)};
+  }
 };
 
 template <class T, class Real>
@@ -100,6 +106,11 @@ SAMEDICE_INLINE T from_integer(std::int64_t n) {
   }
 }
 
+template <class T>
+SAMEDICE_INLINE T integer_above(std::int64_t low, std::uint64_t distance) {
+  return from_integer<T>(static_cast<std::int64_t>(static_cast<std::uint64_t>(low) + distance));
+}
+
 // ---- Bernoulli
 
 // A word below this gives 1.
@@ -111,10 +122,15 @@ SAMEDICE_INLINE bool portable_bernoulli(std::uint32_t word, double p) {
   return word + 1.0 <= p * 0x1p32;
 }
 
+// With one probability and an f64 output.
+SAMEDICE_INLINE bool grid_bernoulli_f64(std::uint32_t a, std::uint32_t b, double p) {
+  return grid_uniform_f64(a, b) < p;
+}
+
 // With a tensor of probabilities, which PyTorch rounds to f32 unless the output is f64.
 template <class Real>
-SAMEDICE_INLINE bool grid_bernoulli(std::uint32_t word, Real p) {
-  return grid_uniform(word) <= p;
+SAMEDICE_INLINE bool grid_bernoulli(std::uint32_t word, Real p, bool f64_output) {
+  return f64_output ? grid_uniform(word) <= p : grid_uniform(word) <= static_cast<float>(p);
 }
 
 }  // namespace samedice::math
