@@ -21,12 +21,12 @@ endif()
 foreach(name IN ITEMS
     cross_entropy
     cross_entropy_edge
-    dropout
+    dropout_cpu
     dtype
     info
-    philox
+    philox_cpu
     profile
-    random
+    random_cpu
     token_stats
     view)
   samedice_add_test(${name}_test SOURCES ${name}_test.cc LIBRARIES test_support LABELS core)

@@ -222,7 +222,9 @@ std::uint64_t bernoulli(const View& out, const ConstView& p, const RandomOptions
   check.floating("p", p.dtype);
   check.shape("p", p.shape, out.shape, "like out");
   check.in_place_or_disjoint("out", out, "p", p);
-  if (const auto bad = options.check_only ? std::nullopt : cpu::bad_probability(p)) {
+  // The host cannot read a GPU's tensor, so there the kernel marks what a bad element gives.
+  const bool readable = !options.check_only && !options.cuda;
+  if (const auto bad = readable ? cpu::bad_probability(p) : std::nullopt) {
     check.fail(Error::Kind::value, "p holds ", *bad, "; every element must be in [0, 1]");
   }
   if (d.portable) take_words(d, {Use::bernoulli});

@@ -28,6 +28,9 @@ endfunction()
 
 foreach(name IN ITEMS
     copy
+    dropout
+    philox
+    random
 )
   add_library(${name}_cases OBJECT ${name}_test.cc)
   target_link_libraries(${name}_cases PRIVATE test_support)

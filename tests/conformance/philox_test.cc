@@ -1,5 +1,4 @@
-#include "samedice/philox.h"
-
+#include "conformance/on_philox.h"
 #include "support/expect.h"
 #include "support/reference_philox.h"
 #include "support/tensor.h"
@@ -7,13 +6,13 @@
 namespace samedice::test {
 namespace {
 
-SAMEDICE_ISA_SUITE(Philox);
+SAMEDICE_CONFORMANCE_SUITE(Philox);
 
 using Words = std::array<std::uint32_t, 4>;
 
 Words first_block(const PhiloxOptions& options) {
   Words words{};
-  philox(View(words.data(), {4}), options);
+  on::philox(View(words.data(), {4}), options);
   return words;
 }
 
@@ -35,7 +34,7 @@ TEST_P(Philox, KnownAnswers) {
 TEST_P(Philox, GivesTheSixNumbersThatAscendCDocuments) {
   for (const std::int64_t stride : {0, 32}) {
     std::vector<float> out(1024);
-    philox(View(out.data(), {32, 32}), {.stride = stride});
+    on::philox(View(out.data(), {32, 32}), {.stride = stride});
     EXPECT_TRUE(
         identical({out[0], out[1], out[2], out[1021], out[1022], out[1023]},
                   {0.31179297f, 0.8263413f, 0.6849456f, 0.10521233f, 0.29894042f, 0.96700084f}));
@@ -44,10 +43,10 @@ TEST_P(Philox, GivesTheSixNumbersThatAscendCDocuments) {
 
 TEST_P(Philox, StrideModeGivesColumnsOfTheSequence) {
   std::array<std::uint32_t, 16> out{};
-  philox(View(out.data(), {4, 4}), {.stride = 8});
+  on::philox(View(out.data(), {4, 4}), {.stride = 8});
   EXPECT_EQ((Words{out[0], out[4], out[8], out[12]}),
             (Words{0x6627e8d5, 0x04faa329, 0xef3dc354, 0xb6af4bf8}));
-  philox(View(out.data(), {4, 4}), {.counter = {1, 0, 0, 0}, .stride = 8});
+  on::philox(View(out.data(), {4, 4}), {.counter = {1, 0, 0, 0}, .stride = 8});
   EXPECT_EQ((Words{out[0], out[4], out[8], out[12]}),
             (Words{0xf8e4cca4, 0xc990ef29, 0x734893fb, 0xa8b31d31}));
 }
@@ -74,7 +73,7 @@ TEST_P(Philox, MatchesTheReferenceInAnyLayoutAndAcrossCarries) {
     const DType dtype = pick_of(rng, {DType::u32, DType::i32, DType::f32});
     Tensor out = Tensor::any_layout(dtype, shape, rng);
     set_threads(static_cast<int>(pick(rng, 1, 3)));
-    philox(out.view(), options);
+    on::philox(out.view(), options);
 
     std::vector<double> want;
     for (std::int64_t i = 0; i < out.size(); ++i) {
@@ -90,40 +89,6 @@ TEST_P(Philox, MatchesTheReferenceInAnyLayoutAndAcrossCarries) {
     ASSERT_TRUE(identical(out.values(), want));
     ASSERT_TRUE(out.gaps_untouched());
   }
-}
-
-TEST_P(Philox, LargeOutputsEqualSmallOnes) {
-  constexpr std::int64_t piece = 1 << 20;
-  for (const int misalign : {0, 1, 4}) {
-    std::vector<std::uint32_t> whole(7 * piece + 4), pieces(whole.size());
-    philox(View(whole.data() + misalign, {7 * piece}));
-    for (std::uint32_t k = 0; k < 7; ++k) {
-      philox(View(pieces.data() + misalign + k * piece, {piece}),
-             {.counter = {k << 18}, .streaming = k % 2 == 1});
-    }
-    EXPECT_TRUE(whole == pieces);
-  }
-}
-
-TEST(PhiloxInput, IsRefusedWithNothingWritten) {
-  Tensor out(DType::u32, {2, 8});
-  const auto value = Error::Kind::value;
-  EXPECT_TRUE(
-      refuses([&] { philox(out.view(), {.rounds = 8}); }, value, {"rounds is 8", "7 or 10"}));
-  for (const std::int64_t stride : {4, 10, -8}) {
-    EXPECT_TRUE(refuses([&] { philox(out.view(), {.stride = stride}); }, value,
-                        {"stride is", "8 columns"}));
-  }
-  EXPECT_TRUE(
-      refuses([&] { philox(out.view(), {.stride = std::int64_t{1} << 62}); }, value, {"2^60"}));
-  EXPECT_TRUE(out.untouched());
-  EXPECT_TRUE(refuses(
-      [] {
-        philox(Tensor(DType::u32, {2, 6}).view(), {.stride = 8});
-      },
-      value, {"[2, 6]"}));
-  EXPECT_TRUE(refuses([] { philox(Tensor(DType::f64, {4}).view()); }, Error::Kind::type,
-                      {"float64", "uint32"}));
 }
 
 }  // namespace

@@ -1,9 +1,8 @@
-#include "samedice/dropout.h"
-
 #include <bit>
 #include <cmath>
 #include <numeric>
 
+#include "conformance/on_dropout.h"
 #include "support/expect.h"
 #include "support/reference_dropout.h"
 #include "support/tensor.h"
@@ -11,7 +10,7 @@
 namespace samedice::test {
 namespace {
 
-SAMEDICE_ISA_SUITE(Dropout);
+SAMEDICE_CONFORMANCE_SUITE(Dropout);
 
 using Mask = std::vector<std::uint8_t>;
 
@@ -21,7 +20,7 @@ Mask blank_mask(const Dims& shape, const DropoutOptions& options = {}) {
 
 Mask mask_of(const Layout& input, const DropoutOptions& options) {
   Mask mask = blank_mask(input.shape, options);
-  dropout_mask(input, mask, options);
+  on::dropout_mask(input, mask, options);
   return mask;
 }
 
@@ -83,15 +82,17 @@ void check_against_reference(Tensor& input, Tensor out, const DropoutOptions& op
   };
 
   Mask mask = blank_mask(layout.shape);
-  EXPECT_TRUE(check(forward, [&](View o) { dropout(input.view(), o, mask, options); }));
+  EXPECT_TRUE(check(forward, [&](View o) { on::dropout(input.view(), o, mask, options); }));
   ASSERT_EQ(mask, packed(keeps));
   EXPECT_EQ(mask_of(layout, options), mask);
-  EXPECT_TRUE(check(forward, [&](View o) { dropout(input.view(), o, options); }));
-  EXPECT_TRUE(check(backward, [&](View o) { dropout_backward(input.view(), mask, o, options); }));
-  EXPECT_TRUE(check(backward, [&](View o) { dropout_backward(input.view(), layout, o, options); }));
+  EXPECT_TRUE(check(forward, [&](View o) { on::dropout(input.view(), o, options); }));
+  EXPECT_TRUE(
+      check(backward, [&](View o) { on::dropout_backward(input.view(), mask, o, options); }));
+  EXPECT_TRUE(
+      check(backward, [&](View o) { on::dropout_backward(input.view(), layout, o, options); }));
   EXPECT_TRUE(identical(input.values(), values));
 
-  dropout(input.view(), input.view(), mask, options);
+  on::dropout(input.view(), input.view(), mask, options);
   EXPECT_EQ(mask, packed(keeps));
   EXPECT_TRUE(identical(
       input.values(), reference_apply(values, keeps, layout.dtype, layout.dtype, options, false)));
@@ -237,9 +238,9 @@ TEST_P(Dropout, SharedAxesBroadcastTheMaskOfTheSmallerTensor) {
     Tensor unmasked = out;
     Tensor back = out;
     Mask mask = blank_mask(shape, options);
-    dropout(input.view(), out.view(), mask, options);
-    dropout(input.view(), unmasked.view(), options);
-    dropout_backward(input.view(), mask, back.view(), options);
+    on::dropout(input.view(), out.view(), mask, options);
+    on::dropout(input.view(), unmasked.view(), options);
+    on::dropout_backward(input.view(), mask, back.view(), options);
     ASSERT_EQ(mask, packed(decisions));
     ASSERT_TRUE(identical(out.values(),
                           reference_apply(input.values(), keeps, dtype, dtype, small, false)));
@@ -255,7 +256,7 @@ TEST_P(Dropout, DroppedInfinitiesAreZeroExceptOnAGpu) {
     const DropoutOptions options{.p = 0.5, .seed = 1234, .profile = Profile::named(profile)};
     Tensor out(DType::f32, {6});
     Mask mask = blank_mask({6});
-    dropout(input.view(), out.view(), mask, options);
+    on::dropout(input.view(), out.view(), mask, options);
     ASSERT_NE(mask[0], 0x3F);
     const double dropped = options.profile.family() == Profile::Family::cuda ? NAN : 0;
     std::vector<double> want(6);
@@ -264,24 +265,9 @@ TEST_P(Dropout, DroppedInfinitiesAreZeroExceptOnAGpu) {
   }
 }
 
-TEST_P(Dropout, LargeOutputsEqualInPlaceOnesAtAnyAlignment) {
-  constexpr std::int64_t count = 6400001;
-  std::vector<float> input(count);
-  std::iota(input.begin(), input.end(), 1.0f);
-  std::vector<float> want = input;
-  const DropoutOptions options{.p = 0.25, .seed = 8};
-  dropout(View(want.data(), {count}), View(want.data(), {count}), options);
-  std::vector<float> memory(count + 32);
-  float* const aligned = memory.data() + -reinterpret_cast<std::uintptr_t>(memory.data()) % 64 / 4;
-  for (const int misalign : {0, 1, 4}) {
-    dropout(View(input.data(), {count}), View(aligned + misalign, {count}), options);
-    EXPECT_TRUE(std::equal(want.begin(), want.end(), aligned + misalign));
-  }
-}
-
 TEST_P(Dropout, AShorterPaddingWritesNoFurther) {
   Mask mask(16, 0xAA);
-  dropout_mask({DType::f32, {33}}, mask, {.p = 0, .mask_padding = 4});
+  on::dropout_mask({DType::f32, {33}}, mask, {.p = 0, .mask_padding = 4});
   EXPECT_EQ(mask,
             (Mask{255, 255, 255, 255, 1, 0, 0, 0, 0xAA, 0xAA, 0xAA, 0xAA, 0xAA, 0xAA, 0xAA, 0xAA}));
 }
@@ -334,91 +320,12 @@ TEST_P(Dropout, GpuProfilesGivePublishedResults) {
       499913);
 }
 
-TEST(DropoutOffset, MovesAsTheDeviceMovesIt) {
-  const Profile h100 = Profile::named("h100");
-  constexpr std::int64_t period = 4 * 270336;
-  EXPECT_EQ(dropout_offset_increment({DType::f32, {period}}, {}), 1u);
-  EXPECT_EQ(dropout_offset_increment({DType::f16, {1024}}, {.profile = h100}), 4u);
-  EXPECT_EQ(dropout_offset_increment({DType::f32, {period}}, {.profile = h100}), 4u);
-  EXPECT_EQ(dropout_offset_increment({DType::f32, {period + 1}}, {.profile = h100}), 8u);
-  EXPECT_EQ(
-      dropout_offset_increment({DType::f64, {period}}, {.profile = h100, .bernoulli_noise = true}),
-      8u);
-  EXPECT_EQ(dropout_offset_increment({DType::f32, {8}},
-                                     {.profile = h100, .shard = Shard{{3 * period}, {0}}}),
-            12u);
-  EXPECT_EQ(dropout_offset_increment({DType::f32, {0}}, {.profile = h100}), 0u);
-  EXPECT_EQ(dropout_offset_increment({DType::f32, {8}}, {.p = 1, .profile = h100}), 0u);
-}
-
-TEST(DropoutOffset, ConsecutivePortableCallsAreIndependent) {
+TEST_P(Dropout, ConsecutivePortableCallsAreIndependent) {
   constexpr std::int64_t count = 1 << 20;
   Mask differ = mask_of({DType::f16, {count}}, {.seed = 3});
   const Mask next = mask_of({DType::f16, {count}}, {.seed = 3, .offset = 1});
   for (std::size_t i = 0; i < next.size(); ++i) differ[i] ^= next[i];
   EXPECT_NEAR(static_cast<double>(kept_in(differ)), count / 2.0, 4 * 512);  // four deviations
-}
-
-TEST(DropoutInput, IsRefusedWithNothingWritten) {
-  const Tensor input = Tensor::of(DType::f32, {2, 3}, {1, 2, 3, 4, 5, 6});
-  Tensor out(DType::f32, {2, 3});
-  Mask mask = blank_mask({2, 3});
-  const auto value = Error::Kind::value;
-  const auto with = [&](const DropoutOptions& options) {
-    return [&, options] { dropout(input.view(), out.view(), mask, options); };
-  };
-  EXPECT_TRUE(refuses(with({.p = 1.5}), value, {"dropout: p is 1.5", "[0, 1]"}));
-  EXPECT_TRUE(refuses(with({.p = -0.1}), value, {"p is -0.1"}));
-  EXPECT_TRUE(refuses(with({.p = NAN}), value, {"p is nan"}));
-  EXPECT_TRUE(refuses(with({.offset = 2, .profile = Profile::named("ascend-950")}), value,
-                      {"offset is 2", "multiple of 4"}));
-  EXPECT_TRUE(refuses(with({.shard = Shard{{2, 4}, {0, 2}}}), value, {"origin [0, 2]", "[2, 4]"}));
-  EXPECT_TRUE(refuses(with({.shard = Shard{{2, 4}, {0, -1}}}), value, {"origin [0, -1]"}));
-  EXPECT_TRUE(refuses(with({.shard = Shard{{6}, {0}}}), value, {"global_shape [6]"}));
-  EXPECT_TRUE(refuses(with({.shard = Shard{{1ll << 40, 1ll << 40}, {0, 0}}}), value,
-                      {"global_shape", "2^60"}));
-  EXPECT_TRUE(refuses(with({.shared_axes = 4}), value, {"shared_axes names axis 2"}));
-  EXPECT_TRUE(refuses(with({.storage_offset = -1}), value, {"storage_offset is -1"}));
-  EXPECT_TRUE(refuses(with({.mask_padding = 3}), value, {"mask_padding is 3"}));
-
-  const std::span<std::uint8_t> short_mask(mask.data(), 15);
-  EXPECT_TRUE(refuses([&] { dropout(input.view(), out.view(), short_mask, {}); }, value,
-                      {"mask has 15 bytes", "needs 16"}));
-  EXPECT_TRUE(refuses([&] { dropout_backward(input.view(), short_mask, out.view(), {}); }, value,
-                      {"mask has 15"}));
-  EXPECT_TRUE(
-      refuses([&] { dropout_backward(input.view(), Layout(DType::f32, {6}), out.view(), {}); },
-              value, {"input has shape [6]"}));
-  const std::span inside(static_cast<std::uint8_t*>(out.view().data), 16);
-  EXPECT_TRUE(refuses([&] { dropout(input.view(), out.view(), inside, {}); }, value,
-                      {"mask overlaps out"}));
-
-  const auto into = [&](const Layout& layout) {
-    return [&, layout] { dropout(input.view(), {out.view().data, layout}, mask, {}); };
-  };
-  EXPECT_TRUE(refuses(into({DType::f32, {3, 2}}), value, {"out has shape [3, 2]", "[2, 3]"}));
-  EXPECT_TRUE(
-      refuses(into({DType::i32, {2, 3}}), Error::Kind::type, {"out has type int32", "bfloat16"}));
-  EXPECT_TRUE(refuses(into({DType::f32, {2, 3}, {2, 1}}), value, {"out overlaps itself"}));
-  EXPECT_TRUE(refuses(into({DType::f32, {2, 3}, {INT64_MAX, 1}}), value, {"2^61 bytes"}));
-  EXPECT_TRUE(refuses(into({DType::f32, {2, 3}, {1}}), value, {"strides [1]"}));
-  auto* const first = static_cast<float*>(out.view().data);
-  EXPECT_TRUE(refuses([&] { dropout(View(first, {5}), View(first + 1, {5}), {}); }, value,
-                      {"out partly overlaps input"}));
-  EXPECT_TRUE(refuses(
-      [&] {
-        dropout(input.view(), {nullptr, input.layout()}, {});
-      },
-      value, {"out has null data"}));
-  EXPECT_TRUE(refuses(
-      [&] {
-        dropout({inside.data() + 1, Layout(DType::f32, {})}, View(first + 4, {}), {});
-      },
-      value, {"aligned to 4"}));
-
-  with({.check_only = true})();
-  EXPECT_TRUE(out.untouched());
-  EXPECT_EQ(mask, blank_mask({2, 3}));
 }
 
 }  // namespace

@@ -1,10 +1,7 @@
-#include "samedice/random.h"
-
-#include <sys/mman.h>
-
 #include <cmath>
 #include <functional>
 
+#include "conformance/on_random.h"
 #include "support/expect.h"
 #include "support/reference_random.h"
 #include "support/tensor.h"
@@ -12,7 +9,7 @@
 namespace samedice::test {
 namespace {
 
-SAMEDICE_ISA_SUITE(Random);
+SAMEDICE_CONFORMANCE_SUITE(Random);
 
 constexpr int trials = 150;
 
@@ -72,7 +69,7 @@ TEST_P(Random, RandFollowsItsDefinition) {
   Rng rng(1);
   for (int trial = 0; trial < trials; ++trial) {
     Case c(rng, pick_floating(rng));
-    rand(c.out.view(), c.options);
+    on::rand(c.out.view(), c.options);
     ASSERT_TRUE(identical(c.got(), c.want(&ReferenceElement::rand))) << c.describe();
   }
 }
@@ -83,7 +80,7 @@ TEST_P(Random, UniformStaysInsideItsBounds) {
     Case c(rng, pick_floating(rng));
     const double low = coin(rng) ? pick_real(rng, -3, 3) : -1;
     const double high = low + (coin(rng) ? pick_real(rng, 0.1, 3) : 1);
-    uniform(c.out.view(), low, high, c.options);
+    on::uniform(c.out.view(), low, high, c.options);
     if (!c.portable()) {
       const auto want = c.want([&](const auto& element) { return element.uniform(low, high); });
       ASSERT_TRUE(identical(c.got(), want)) << c.describe();
@@ -106,14 +103,14 @@ TEST_P(Random, NormalIsAccurateAndHasThePlainPathsBits) {
   for (int trial = 0; trial < trials; ++trial) {
     Case c(rng, pick_floating(rng));
     const double mean = coin(rng) ? 0 : 0.5, stddev = coin(rng) ? 1 : 0.25;
-    normal(c.out.view(), mean, stddev, c.options);
+    on::normal(c.out.view(), mean, stddev, c.options);
     const std::vector<double> got = c.got();
     const auto want = c.want([&](const auto& element) { return element.randn() * stddev + mean; });
     const double noise = c.dtype == DType::f64 ? 1e-14 : 1.5e-6;
     ASSERT_TRUE(close(got, want, epsilon(c.dtype) / 2, noise)) << c.describe();
     set_isa(Isa::plain);
     normal(c.out.view(), mean, stddev, c.options);
-    set_isa(GetParam());
+    select_variant(GetParam());
     ASSERT_TRUE(identical(got, c.got())) << c.describe();
   }
 }
@@ -127,7 +124,7 @@ TEST_P(Random, RandintFollowsItsDefinition) {
     if (c.dtype == DType::i64) {
       range = (std::int64_t{1} << pick_of(rng, {1, 28, 32, 52})) + pick(rng, -1, 1);
     }
-    randint(c.out.view(), low, low + range, c.options);
+    on::randint(c.out.view(), low, low + range, c.options);
     const auto want =
         c.want([&](const auto& element) { return element.randint(low, low + range); });
     ASSERT_TRUE(identical(c.got(), want)) << c.describe() << " range " << range;
@@ -139,7 +136,7 @@ TEST_P(Random, BernoulliFollowsItsDefinition) {
   for (int trial = 0; trial < trials; ++trial) {
     Case c(rng, pick_any(rng));
     const double p = pick_of(rng, {0.0, 1.0, 0.3, pick_real(rng, 0, 1)});
-    bernoulli(c.out.view(), p, c.options);
+    on::bernoulli(c.out.view(), p, c.options);
     const auto want = c.want([&](const auto& element) { return element.bernoulli(p); });
     ASSERT_TRUE(identical(c.got(), want)) << c.describe();
   }
@@ -154,7 +151,7 @@ TEST_P(Random, BernoulliTakesATensorOfProbabilities) {
     Tensor p = alike ? Tensor({pick_floating(rng), c.shape, c.out.layout().strides})
                      : Tensor::any_layout(pick_floating(rng), c.shape, rng);
     p.fill([&](auto) { return pick_of(rng, {0.0, 1.0, pick_real(rng, 0, 1)}); });
-    EXPECT_EQ(bernoulli(c.out.view(), p.view(), c.options), c.portable() ? 1 : 12);
+    EXPECT_EQ(on::bernoulli(c.out.view(), p.view(), c.options), c.portable() ? 1 : 12);
     std::int64_t k = 0;
     const auto want =
         c.want([&](const auto& element) { return element.bernoulli_each(p.at(k++)); });
@@ -165,8 +162,8 @@ TEST_P(Random, BernoulliTakesATensorOfProbabilities) {
 TEST_P(Random, BernoulliOverwritesItsOwnProbabilities) {
   Tensor p(DType::f32, {5000}), out(DType::f32, {5000});
   p.fill([](std::int64_t i) { return static_cast<double>(i) / 5000; });
-  bernoulli(out.view(), p.view(), {.seed = 1});
-  bernoulli(p.view(), p.view(), {.seed = 1});
+  on::bernoulli(out.view(), p.view(), {.seed = 1});
+  on::bernoulli(p.view(), p.view(), {.seed = 1});
   EXPECT_TRUE(identical(p.values(), out.values()));
 }
 
@@ -174,7 +171,7 @@ TEST_P(Random, APortableShardCrossesTheCountersCarry) {
   constexpr std::int64_t n = std::int64_t{1} << 40, origin = (std::int64_t{1} << 34) - 50;
   const RandomOptions options{.seed = 9, .shard = Shard{{n}, {origin}}};
   Tensor out(DType::f32, {100});
-  rand(out.view(), options);
+  on::rand(out.view(), options);
   for (std::int64_t i = 0; i < 100; ++i) {
     ASSERT_EQ(out.at(i), (ReferenceElement{options, DType::f32, n, origin + i}.rand()));
   }
@@ -192,78 +189,16 @@ std::uint64_t digest(const std::function<void(const View&, const RandomOptions&)
 }
 
 TEST_P(Random, PortableBitsAreFrozen) {
-  EXPECT_EQ(digest(samedice::rand), 16605343499624545060U);
-  EXPECT_EQ(digest(randn), 14412890918473822624U);
-  EXPECT_EQ(digest([](auto out, auto options) { uniform(out, -0.3, 1.1, options); }),
+  EXPECT_EQ(digest(on::rand), 16605343499624545060U);
+  EXPECT_EQ(digest(on::randn), 14412890918473822624U);
+  EXPECT_EQ(digest([](auto out, auto options) { on::uniform(out, -0.3, 1.1, options); }),
             7634339009339658591U);
-  EXPECT_EQ(digest([](auto out, auto options) { normal(out, 0.1, 0.3, options); }),
+  EXPECT_EQ(digest([](auto out, auto options) { on::normal(out, 0.1, 0.3, options); }),
             2509264697465571124U);
-  EXPECT_EQ(digest([](auto out, auto options) { randint(out, -7, 200, options); }),
+  EXPECT_EQ(digest([](auto out, auto options) { on::randint(out, -7, 200, options); }),
             7693916460216478404U);
-  EXPECT_EQ(digest([](auto out, auto options) { bernoulli(out, 0.3, options); }),
+  EXPECT_EQ(digest([](auto out, auto options) { on::bernoulli(out, 0.3, options); }),
             1139481940749122909U);
-}
-
-RandomOptions dry(const char* profile) {
-  return {.profile = Profile::named(profile), .check_only = true};
-}
-View nowhere(DType dtype, std::int64_t n) { return {nullptr, Layout(dtype, {n})}; }
-
-TEST(RandomOffset, MovesAsOnTheDevice) {
-  constexpr std::int64_t threads = 270336;
-  EXPECT_EQ(rand(nowhere(DType::f32, 0), dry("portable")), 1);
-  EXPECT_EQ(rand(nowhere(DType::f32, 0), dry("h100")), 0);
-  EXPECT_EQ(rand(nowhere(DType::f32, 4 * threads), dry("h100")), 4);
-  EXPECT_EQ(randn(nowhere(DType::f16, 4 * threads + 1), dry("h100")), 8);
-  EXPECT_EQ(randn(nowhere(DType::f64, 4 * threads + 1), dry("h100")), 12);
-  EXPECT_EQ(bernoulli(nowhere(DType::f64, 4 * threads), 0.5, dry("h100")), 8);
-  EXPECT_EQ(randint(nowhere(DType::i64, 4 * threads), 0, (1 << 28) - 1, dry("h100")), 4);
-  EXPECT_EQ(randint(nowhere(DType::i32, 4 * threads), 0, 1 << 28, dry("h100")), 8);
-  EXPECT_EQ(randint(nowhere(DType::i64, 4 * threads), 0, (1LL << 32) - 1, dry("h100@2.6")), 4);
-  EXPECT_EQ(randint(nowhere(DType::i64, 4 * threads), 0, 1LL << 32, dry("h100@2.6")), 8);
-}
-
-// Two rows 2 GiB apart, in memory that is reserved but otherwise untouched.
-TEST(RandomOffset, AViewTooWideForOneLaunchIsDrawnInHalves) {
-  constexpr std::int64_t stride = (std::int64_t{1} << 29) + 8, bytes = 4 * (stride + 10);
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  ASSERT_NE(memory, MAP_FAILED);
-  auto* rows = static_cast<float*>(memory);
-  RandomOptions options{.seed = 3, .profile = Profile::named("a100")};
-  EXPECT_EQ(rand({rows, {2, 10}, {stride, 1}}, options), 12);
-  for (const std::int64_t row : {0, 1}) {
-    options.offset += 4;
-    EXPECT_EQ(rows[row * stride + 9], (ReferenceElement{options, DType::f32, 10, 9}.rand()));
-  }
-  munmap(memory, bytes);
-}
-
-TEST(RandomErrors, NameTheArgumentAndWriteNothing) {
-  constexpr auto value = Error::Kind::value;
-  Tensor tensor(DType::f16, {4}), bytes(DType::u8, {4});
-  const View out = tensor.view();
-  const RandomOptions gpu{.offset = 2, .profile = Profile::named("t4")};
-  EXPECT_TRUE(refuses([&] { rand(bytes.view(), {}); }, Error::Kind::type, {"rand", "uint8"}));
-  EXPECT_TRUE(refuses([&] { rand(out, gpu); }, value, {"offset is 2", "multiple of 4"}));
-  EXPECT_TRUE(refuses([&] { rand(out, {.shard = Shard{{5}, {2}}}); }, value, {"origin [2]"}));
-  EXPECT_TRUE(refuses([&] { rand({out.data, {DType::f16, {4}, {0}}}, {}); }, value, {"overlaps"}));
-  EXPECT_TRUE(refuses([&] { uniform(out, 2, 1, {}); }, value, {"low is 2", "high is 1"}));
-  EXPECT_TRUE(refuses([&] { uniform(out, 0, NAN, {}); }, value, {"high is nan"}));
-  EXPECT_TRUE(refuses([&] { uniform(out, -4e4, 4e4, {}); }, value, {"65504"}));
-  EXPECT_TRUE(refuses([&] { normal(out, 0, -1, {}); }, value, {"std is -1"}));
-  EXPECT_TRUE(refuses([&] { normal(out, INFINITY, 1, {}); }, value, {"mean is inf"}));
-  EXPECT_TRUE(refuses([&] { randint(out, 3, 3, {}); }, value, {"low is 3", "below high"}));
-  EXPECT_TRUE(refuses([&] { randint(out, 0, 2050, {}); }, value, {"float16", "2048"}));
-  EXPECT_TRUE(refuses([&] { randint(bytes.view(), 0, 257, {}); }, value, {"[0, 255]"}));
-  EXPECT_TRUE(refuses([&] { bernoulli(out, 1.5, {}); }, value, {"p is 1.5"}));
-  for (const double bad : {-0.5, 1.5, std::nan("")}) {
-    const Tensor p = Tensor::of(DType::f32, {4}, {0, 1, 0.5, bad});
-    EXPECT_TRUE(refuses([&] { bernoulli(out, p.view(), {}); }, value, {"p holds", "[0, 1]"}));
-  }
-  const Tensor longer = Tensor::of(DType::f32, {5}, {0, 0, 0, 0, 0});
-  EXPECT_TRUE(refuses([&] { bernoulli(out, longer.view(), {}); }, value, {"p has shape [5]"}));
-  EXPECT_TRUE(tensor.untouched() && bytes.untouched());
 }
 
 }  // namespace

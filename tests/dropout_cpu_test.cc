@@ -1,0 +1,110 @@
+// What needs no GPU: streaming stores, offsets, and the checks that come before any back end.
+#include <cmath>
+#include <numeric>
+
+#include "samedice/dropout.h"
+#include "support/expect.h"
+#include "support/tensor.h"
+
+namespace samedice::test {
+namespace {
+
+SAMEDICE_ISA_SUITE(Dropout);
+
+TEST_P(Dropout, LargeOutputsEqualInPlaceOnesAtAnyAlignment) {
+  constexpr std::int64_t count = 6400001;
+  std::vector<float> input(count);
+  std::iota(input.begin(), input.end(), 1.0f);
+  std::vector<float> want = input;
+  const DropoutOptions options{.p = 0.25, .seed = 8};
+  dropout(View(want.data(), {count}), View(want.data(), {count}), options);
+  std::vector<float> memory(count + 32);
+  float* const aligned = memory.data() + -reinterpret_cast<std::uintptr_t>(memory.data()) % 64 / 4;
+  for (const int misalign : {0, 1, 4}) {
+    dropout(View(input.data(), {count}), View(aligned + misalign, {count}), options);
+    EXPECT_TRUE(std::equal(want.begin(), want.end(), aligned + misalign));
+  }
+}
+
+TEST(DropoutOffset, MovesAsTheDeviceMovesIt) {
+  const Profile h100 = Profile::named("h100");
+  constexpr std::int64_t period = 4 * 270336;
+  EXPECT_EQ(dropout_offset_increment({DType::f32, {period}}, {}), 1u);
+  EXPECT_EQ(dropout_offset_increment({DType::f16, {1024}}, {.profile = h100}), 4u);
+  EXPECT_EQ(dropout_offset_increment({DType::f32, {period}}, {.profile = h100}), 4u);
+  EXPECT_EQ(dropout_offset_increment({DType::f32, {period + 1}}, {.profile = h100}), 8u);
+  EXPECT_EQ(
+      dropout_offset_increment({DType::f64, {period}}, {.profile = h100, .bernoulli_noise = true}),
+      8u);
+  EXPECT_EQ(dropout_offset_increment({DType::f32, {8}},
+                                     {.profile = h100, .shard = Shard{{3 * period}, {0}}}),
+            12u);
+  EXPECT_EQ(dropout_offset_increment({DType::f32, {0}}, {.profile = h100}), 0u);
+  EXPECT_EQ(dropout_offset_increment({DType::f32, {8}}, {.p = 1, .profile = h100}), 0u);
+}
+
+TEST(DropoutInput, IsRefusedWithNothingWritten) {
+  const Tensor input = Tensor::of(DType::f32, {2, 3}, {1, 2, 3, 4, 5, 6});
+  Tensor out(DType::f32, {2, 3});
+  const std::vector<std::uint8_t> blank(16, 0xAA);
+  std::vector<std::uint8_t> mask = blank;
+  const auto value = Error::Kind::value;
+  const auto with = [&](const DropoutOptions& options) {
+    return [&, options] { dropout(input.view(), out.view(), mask, options); };
+  };
+  EXPECT_TRUE(refuses(with({.p = 1.5}), value, {"dropout: p is 1.5", "[0, 1]"}));
+  EXPECT_TRUE(refuses(with({.p = -0.1}), value, {"p is -0.1"}));
+  EXPECT_TRUE(refuses(with({.p = NAN}), value, {"p is nan"}));
+  EXPECT_TRUE(refuses(with({.offset = 2, .profile = Profile::named("ascend-950")}), value,
+                      {"offset is 2", "multiple of 4"}));
+  EXPECT_TRUE(refuses(with({.shard = Shard{{2, 4}, {0, 2}}}), value, {"origin [0, 2]", "[2, 4]"}));
+  EXPECT_TRUE(refuses(with({.shard = Shard{{2, 4}, {0, -1}}}), value, {"origin [0, -1]"}));
+  EXPECT_TRUE(refuses(with({.shard = Shard{{6}, {0}}}), value, {"global_shape [6]"}));
+  EXPECT_TRUE(refuses(with({.shard = Shard{{1ll << 40, 1ll << 40}, {0, 0}}}), value,
+                      {"global_shape", "2^60"}));
+  EXPECT_TRUE(refuses(with({.shared_axes = 4}), value, {"shared_axes names axis 2"}));
+  EXPECT_TRUE(refuses(with({.storage_offset = -1}), value, {"storage_offset is -1"}));
+  EXPECT_TRUE(refuses(with({.mask_padding = 3}), value, {"mask_padding is 3"}));
+
+  const std::span<std::uint8_t> short_mask(mask.data(), 15);
+  EXPECT_TRUE(refuses([&] { dropout(input.view(), out.view(), short_mask, {}); }, value,
+                      {"mask has 15 bytes", "needs 16"}));
+  EXPECT_TRUE(refuses([&] { dropout_backward(input.view(), short_mask, out.view(), {}); }, value,
+                      {"mask has 15"}));
+  EXPECT_TRUE(
+      refuses([&] { dropout_backward(input.view(), Layout(DType::f32, {6}), out.view(), {}); },
+              value, {"input has shape [6]"}));
+  const std::span inside(static_cast<std::uint8_t*>(out.view().data), 16);
+  EXPECT_TRUE(refuses([&] { dropout(input.view(), out.view(), inside, {}); }, value,
+                      {"mask overlaps out"}));
+
+  const auto into = [&](const Layout& layout) {
+    return [&, layout] { dropout(input.view(), {out.view().data, layout}, mask, {}); };
+  };
+  EXPECT_TRUE(refuses(into({DType::f32, {3, 2}}), value, {"out has shape [3, 2]", "[2, 3]"}));
+  EXPECT_TRUE(
+      refuses(into({DType::i32, {2, 3}}), Error::Kind::type, {"out has type int32", "bfloat16"}));
+  EXPECT_TRUE(refuses(into({DType::f32, {2, 3}, {2, 1}}), value, {"out overlaps itself"}));
+  EXPECT_TRUE(refuses(into({DType::f32, {2, 3}, {INT64_MAX, 1}}), value, {"2^61 bytes"}));
+  EXPECT_TRUE(refuses(into({DType::f32, {2, 3}, {1}}), value, {"strides [1]"}));
+  auto* const first = static_cast<float*>(out.view().data);
+  EXPECT_TRUE(refuses([&] { dropout(View(first, {5}), View(first + 1, {5}), {}); }, value,
+                      {"out partly overlaps input"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        dropout(input.view(), {nullptr, input.layout()}, {});
+      },
+      value, {"out has null data"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        dropout({inside.data() + 1, Layout(DType::f32, {})}, View(first + 4, {}), {});
+      },
+      value, {"aligned to 4"}));
+
+  with({.check_only = true})();
+  EXPECT_TRUE(out.untouched());
+  EXPECT_EQ(mask, blank);
+}
+
+}  // namespace
+}  // namespace samedice::test
