@@ -62,9 +62,12 @@ set(kernels
   cuda/dropout.cu
   cuda/philox.cu
   cuda/random.cu
+  cuda/softmax.cu
+  cuda/tallies.cu
 )
 set(cuda_sources
   cuda/queue.cc
+  cuda/softmax_layout.cc
 )
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM cuda_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

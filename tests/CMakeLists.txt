@@ -19,15 +19,12 @@ if(NOT SAMEDICE_TESTS)
 endif()
 
 foreach(name IN ITEMS
-    cross_entropy
-    cross_entropy_edge
     dropout_cpu
     dtype
     info
     philox_cpu
     profile
     random_cpu
-    token_stats
     view)
   samedice_add_test(${name}_test SOURCES ${name}_test.cc LIBRARIES test_support LABELS core)
 endforeach()

@@ -18,6 +18,10 @@ CudaDevices devices() { return {0, reason}; }
 
 bool reaches(const void*, const Cuda&) { refuse(); }
 void copy(const ConstView&, const View&, const Cuda&) { refuse(); }
+void fill(const void*, const View&, const Cuda&) { refuse(); }
+void cross_entropy(const plan::CrossEntropy&, const Mean&, const Cuda&) { refuse(); }
+void cross_entropy_totals(const plan::Softmax&, TargetTotals*, const Cuda&) { refuse(); }
+void token_stats(const plan::TokenStats&, const Cuda&) { refuse(); }
 void philox(const plan::Philox&, const Cuda&) { refuse(); }
 void random(const plan::Random&, const Cuda&) { refuse(); }
 void dropout(const plan::Dropout&, const Cuda&) { refuse(); }

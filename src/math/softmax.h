@@ -44,16 +44,17 @@ SAMEDICE_INLINE RowSummary merge_summaries(const RowSummary& first, const RowSum
   const bool second_wins =
       second.max > first.max || (second.max == first.max && second.argmax >= 0 &&
                                  (first.argmax < 0 || second.argmax < first.argmax));
-  const RowSummary& winner = second_wins ? second : first;
-  const RowSummary a = rebased(first, winner.max);
-  const RowSummary b = rebased(second, winner.max);
-  return {winner.max,
+  // Not a reference to the winner, which would force both out of a GPU's registers.
+  const double max = second_wins ? second.max : first.max;
+  const RowSummary a = rebased(first, max);
+  const RowSummary b = rebased(second, max);
+  return {max,
           a.sum_exp + b.sum_exp,
           a.target_logit + b.target_logit,
           a.spread_sum + b.spread_sum,
           a.spread_mass + b.spread_mass,
           a.entropy_sum + b.entropy_sum,
-          winner.argmax};
+          second_wins ? second.argmax : first.argmax};
 }
 
 // A whole row's summary. Its maximum and logarithm stay apart, because their sum would lose the

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/cross_entropy.h"
+#include "cuda/back_end.h"
 #include "ops/softmax_call.h"
 
 namespace samedice {
@@ -16,7 +17,7 @@ class Call {
 
  public:
   Call(std::string_view op, const CrossEntropyOptions& options)
-      : options_(options), softmax(op, options.check_only, plan_.softmax) {
+      : options_(options), softmax(op, options.check_only, plan_.softmax, options.cuda) {
     const ops::Check& check = softmax.check;
     check.require(options.reduction >= Reduction::mean && options.reduction <= Reduction::none,
                   "reduction is ", static_cast<int>(options.reduction),
@@ -28,6 +29,8 @@ class Call {
     const double divisor = options.divisor.value_or(1);
     check.require(divisor > 0 && std::isfinite(divisor), "divisor is ", divisor,
                   "; it must be finite and above 0");
+    check.require(options.device_totals == nullptr || (options.cuda && !options.totals),
+                  "device_totals is set; that needs cuda to be set, and totals to be absent");
     softmax.transform(options.logit_scale, options.softcap);
     plan_.softmax.smoothing = options.label_smoothing;
     plan_.z_factor = options.z_loss;
@@ -38,13 +41,13 @@ class Call {
   void inputs(std::string_view name, const ConstView& logits, const ConstView& target) {
     softmax.logits(name, logits, options_.class_axis, options_.slice);
     softmax.target(target, options_.ignore_index, true);
-    softmax.weight(options_.weight);
+    option_tensors();
   }
 
   void targets_alone(const ConstView& target, std::int64_t classes) {
     softmax.no_logits(target, classes);
     softmax.target(target, options_.ignore_index, false);
-    softmax.weight(options_.weight);
+    option_tensors();
   }
 
   void normalized(const std::optional<ConstView>& lse) {
@@ -75,23 +78,63 @@ class Call {
     plan_.lse = outputs.lse;
   }
 
+  void find_totals(TargetTotals* totals) {
+    softmax.totals_output("totals", totals);
+    if (options_.check_only) return;
+    if (options_.cuda) {
+      softmax.workspace();
+      return cuda::cross_entropy_totals(plan_.softmax, totals, *options_.cuda);
+    }
+    *totals = softmax.scan_targets(options_.bad_target_is_nan).totals;
+  }
+
   CrossEntropyResult run() {
     if (options_.check_only) return {};
-    const plan::TargetScan scan = softmax.scan_targets(options_.bad_target_is_nan);
-    if (options_.divisor) {
-      plan_.loss_divisor = plan_.z_divisor = *options_.divisor;
-    } else if (options_.reduction == Reduction::mean) {
-      const TargetTotals totals = options_.totals.value_or(scan.totals);
-      plan_.loss_divisor = totals.weight;
-      plan_.z_divisor = totals.count;
-    }
-    CrossEntropyResult result = cpu::cross_entropy(plan_);
+    const CrossEntropyResult result = options_.cuda ? run_on_gpu() : run_on_cpu();
     softmax.fill_padding();
-    result.bad_targets = scan.bad_count;
     return result;
   }
 
   ops::SoftmaxCall softmax;
+
+ private:
+  void option_tensors() {
+    softmax.weight(options_.weight);
+    if (options_.device_totals != nullptr)
+      softmax.totals_input("device_totals", options_.device_totals);
+  }
+
+  bool is_mean() const { return !options_.divisor && options_.reduction == Reduction::mean; }
+
+  void set_divisors(const TargetTotals& own) {
+    const double divisor = options_.divisor.value_or(1);
+    const TargetTotals totals =
+        is_mean() ? options_.totals.value_or(own) : TargetTotals{divisor, divisor};
+    plan_.loss_divisor = totals.weight;
+    plan_.z_divisor = totals.count;
+  }
+
+  CrossEntropyResult run_on_cpu() {
+    const plan::TargetScan scan = softmax.scan_targets(options_.bad_target_is_nan);
+    set_divisors(scan.totals);
+    CrossEntropyResult result = cpu::cross_entropy(plan_);
+    result.bad_targets = scan.bad_count;
+    return result;
+  }
+
+  CrossEntropyResult run_on_gpu() {
+    softmax.workspace();
+    // Right for probabilities. The device adds up index targets itself.
+    const auto rows = static_cast<double>(element_count(softmax.row_shape()));
+    set_divisors({rows, rows});
+    cuda::Mean mean;
+    if (is_mean() && !options_.totals) {
+      mean = {options_.device_totals == nullptr && !plan_.softmax.probabilities,
+              options_.device_totals};
+    }
+    cuda::cross_entropy(plan_, mean, *options_.cuda);
+    return {NAN, NAN, -1};
+  }
 };
 
 }  // namespace
@@ -130,15 +173,20 @@ std::int64_t cross_entropy_backward_from_log_probs(
 
 TargetTotals cross_entropy_totals(const ConstView& target, std::int64_t classes,
                                   const CrossEntropyOptions& options) {
-  Call call("cross_entropy_totals", options);
-  call.targets_alone(target, classes);
-  if (options.check_only) return {};
-  return call.softmax.scan_targets(options.bad_target_is_nan).totals;
+  ops::Check("cross_entropy_totals")
+      .require(
+          !options.cuda || options.check_only,
+          "cuda is set; a GPU cannot return the totals, so pass an address in its memory for them");
+  TargetTotals totals;
+  cross_entropy_totals(target, classes, &totals, options);
+  return totals;
 }
 
 void cross_entropy_totals(const ConstView& target, std::int64_t classes, TargetTotals* totals,
                           const CrossEntropyOptions& options) {
-  *totals = cross_entropy_totals(target, classes, options);
+  Call call("cross_entropy_totals", options);
+  call.targets_alone(target, classes);
+  call.find_totals(totals);
 }
 
 void cross_entropy_summarize(const ConstView& logits, const ConstView& target,

@@ -27,6 +27,18 @@ ConstView RowCall::summary_view(std::span<const RowSummary> summaries) const {
   return {summaries.data(), Layout(DType::f64, {rows, fields})};
 }
 
+void RowCall::check_workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source) {
+  const std::span<std::byte> given = cuda.workspace;
+  check.require(given.size() >= static_cast<std::size_t>(bytes), "cuda.workspace has ",
+                given.size(), " bytes; it must have the ", bytes, " that ", source, " gives");
+  const auto stray = reinterpret_cast<std::uintptr_t>(given.data()) % 16;
+  check.require(stray == 0, "cuda.workspace starts ", stray,
+                " bytes past a boundary; it must be aligned to 16");
+  output("cuda.workspace", {given.data(), Layout(DType::u8, {bytes})});
+  if (cuda.bad_targets != nullptr)
+    output("cuda.bad_targets", {cuda.bad_targets, Layout(DType::i64, {})});
+}
+
 void RowCall::check_row_shape(std::string_view name, const ConstView& view, bool reduced) const {
   if (reduced) {
     check.require(view.size() == 1, name, " has shape ", view.shape,

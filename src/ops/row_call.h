@@ -26,13 +26,20 @@ class RowCall {
   const Check check;
 
  protected:
-  RowCall(std::string_view op, bool check_only) : check(op, check_only) { arguments_.reserve(6); }
+  // `cuda` must outlive this.
+  RowCall(std::string_view op, bool check_only, const std::optional<Cuda>& cuda = no_cuda)
+      : check(op, check_only, cuda) {
+    arguments_.reserve(6);
+  }
+  static constexpr std::optional<Cuda> no_cuda{};
 
   void input(std::string_view name, const ConstView& view);
   // With `may_be_first`, it may be the very same view as the first input.
   void output(std::string_view name, const ConstView& view, bool may_be_first = false);
   const ConstView& first_input() const { return arguments_.front().view; }
 
+  // After every other argument.
+  void check_workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source);
   void check_row_shape(std::string_view name, const ConstView& view, bool reduced) const;
   void check_index_target(const ConstView& target, const Dims& shape) const;
   void check_slice(const ClassSlice& slice) const;

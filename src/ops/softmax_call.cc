@@ -5,6 +5,7 @@
 
 #include "cpu/copy.h"
 #include "cpu/targets.h"
+#include "cuda/back_end.h"
 #include "math/convert.h"
 #include "plan/dtypes.h"
 
@@ -12,7 +13,7 @@ namespace samedice::ops {
 namespace {
 
 // Sets the classes that follow those of `view`, up to `width`.
-void fill_after(View view, std::int64_t width, float value) {
+void fill_after(View view, std::int64_t width, float value, const std::optional<Cuda>& cuda) {
   const int last = view.rank() - 1;
   const std::int64_t used = view.shape[last];
   view.shape[last] = width - used;
@@ -20,6 +21,7 @@ void fill_after(View view, std::int64_t width, float value) {
   view.data = static_cast<char*>(view.data) + used * view.strides[last] * size_of(view.dtype);
   plan::visit_floating(view.dtype, [&]<class T>(T) {
     const T stored = math::narrow<T>(value);
+    if (cuda) return cuda::fill(&stored, view, *cuda);
     cpu::copy(broadcast(&stored, view.dtype, view.shape), view);
   });
 }
@@ -125,6 +127,19 @@ View SoftmaxCall::like_logits(std::string_view name, const View& view) {
 void SoftmaxCall::log_probs(const View& view) { plan_.log_probs = like_logits("log_probs", view); }
 void SoftmaxCall::grad(const View& view) { plan_.grad = like_logits("grad", view); }
 
+void SoftmaxCall::totals_input(std::string_view name, const TargetTotals* totals) {
+  input(name, {totals, Layout(DType::f64, {2})});
+}
+
+void SoftmaxCall::totals_output(std::string_view name, TargetTotals* totals) {
+  output(name, {totals, Layout(DType::f64, {2})});
+}
+
+void SoftmaxCall::workspace() {
+  check_workspace(*cuda_, cuda_workspace_bytes(element_count(row_shape_), classes_),
+                  "cuda_workspace_bytes");
+}
+
 plan::TargetScan SoftmaxCall::scan_targets(bool tolerate) const {
   if (plan_.probabilities) {
     const auto rows = static_cast<double>(element_count(plan_.row_shape));
@@ -141,8 +156,9 @@ plan::TargetScan SoftmaxCall::scan_targets(bool tolerate) const {
 }
 
 void SoftmaxCall::fill_padding() const {
-  if (plan_.log_probs) fill_after(*plan_.log_probs, whole_logits().shape[class_axis_], -INFINITY);
-  if (plan_.grad) fill_after(*plan_.grad, whole_logits().shape[class_axis_], 0);
+  if (plan_.log_probs)
+    fill_after(*plan_.log_probs, whole_logits().shape[class_axis_], -INFINITY, cuda_);
+  if (plan_.grad) fill_after(*plan_.grad, whole_logits().shape[class_axis_], 0, cuda_);
 }
 
 }  // namespace samedice::ops

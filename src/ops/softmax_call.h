@@ -15,8 +15,9 @@ namespace samedice::ops {
 // before any output.
 class SoftmaxCall : public RowCall {
  public:
-  SoftmaxCall(std::string_view op, bool check_only, plan::Softmax& plan)
-      : RowCall(op, check_only), plan_(plan) {}
+  SoftmaxCall(std::string_view op, bool check_only, plan::Softmax& plan,
+              const std::optional<Cuda>& cuda = no_cuda)
+      : RowCall(op, check_only, cuda), plan_(plan), cuda_(cuda) {}
 
   // Start with one of these two.
   void logits(std::string_view name, const ConstView& logits, int class_axis,
@@ -34,6 +35,11 @@ class SoftmaxCall : public RowCall {
   void log_probs(const View& view);
   void grad(const View& view);
 
+  void totals_input(std::string_view name, const TargetTotals* totals);
+  void totals_output(std::string_view name, TargetTotals* totals);
+  // For a call on a GPU, after every other argument.
+  void workspace();
+
   // Reads the index targets; throws for one out of range unless `tolerate`.
   plan::TargetScan scan_targets(bool tolerate) const;
   // Fills the outputs' columns past the end of the vocabulary.
@@ -46,6 +52,7 @@ class SoftmaxCall : public RowCall {
   BasicView<Void> classes_last(const BasicView<Void>& view) const;
 
   plan::Softmax& plan_;
+  const std::optional<Cuda>& cuda_;
   int class_axis_ = 0;
   std::int64_t classes_ = 0;  // in the logits, without padding
 };

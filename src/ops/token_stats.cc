@@ -1,6 +1,7 @@
 #include "samedice/token_stats.h"
 
 #include "cpu/token_stats.h"
+#include "cuda/back_end.h"
 #include "ops/softmax_call.h"
 
 namespace samedice {
@@ -13,7 +14,7 @@ class Call {
 
  public:
   Call(std::string_view op, const TokenStatsOptions& options)
-      : options_(options), softmax(op, false, plan_.softmax) {
+      : options_(options), softmax(op, false, plan_.softmax, options.cuda) {
     softmax.transform(options.logit_scale, options.softcap);
   }
 
@@ -37,9 +38,14 @@ class Call {
     plan_.outputs = outputs;
   }
 
-  void run() const {
-    softmax.scan_targets(false);
-    cpu::token_stats(plan_);
+  void run() {
+    if (options_.cuda) {
+      softmax.workspace();
+      cuda::token_stats(plan_, *options_.cuda);
+    } else {
+      softmax.scan_targets(false);
+      cpu::token_stats(plan_);
+    }
     softmax.fill_padding();
   }
 

@@ -31,6 +31,9 @@ foreach(name IN ITEMS
     dropout
     philox
     random
+    cross_entropy
+    cross_entropy_edge
+    token_stats
 )
   add_library(${name}_cases OBJECT ${name}_test.cc)
   target_link_libraries(${name}_cases PRIVATE test_support)
@@ -42,12 +45,14 @@ endforeach()
 
 # What only a GPU has, such as graphs and state in device memory.
 foreach(name IN ITEMS
+    softmax_gpu
 )
   samedice_add_gpu_programs(${name} ${name}_test.cc)
 endforeach()
 
 # What only the harness can see, such as memory traffic.
 foreach(name IN ITEMS
+    softmax_harness
 )
   if(SAMEDICE_SIMT)
     samedice_add_test(${name}_simt SOURCES ${name}_test.cc LIBRARIES on_simt

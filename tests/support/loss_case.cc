@@ -4,12 +4,13 @@
 
 namespace samedice::test {
 
-LossCase::LossCase(Rng& rng, bool allow_probabilities) : dtype(pick_floating(rng)) {
+LossCase::LossCase(Rng& rng, bool allow_probabilities, std::int64_t about)
+    : dtype(pick_floating(rng)) {
   // Just below, at and above each vector width, the longest short row, and one or two tiles.
   const auto edge =
       pick_of<std::int64_t>(rng, {2, 4, 8, 10, 16, 32, 64, 64, 100, 256, 1000, 2048, 4096});
-  problem.classes = edge + pick(rng, -1, 1);
-  std::int64_t most = std::min<std::int64_t>(300, 30000 / problem.classes);
+  problem.classes = (about > 0 ? about : edge) + pick(rng, -1, 1);
+  std::int64_t most = std::clamp<std::int64_t>(30000 / problem.classes, 2, 300);
   for (std::int64_t rank = pick(rng, 0, 3); rank > 0; --rank) {
     row_shape.push_back(pick(rng, 1, coin(rng) ? most : std::min<std::int64_t>(most, 4)));
     most /= row_shape[row_shape.size() - 1];

@@ -12,7 +12,8 @@
 namespace samedice::test {
 
 struct LossCase {
-  LossCase(Rng& rng, bool allow_probabilities);
+  // The classes are one more or less than `about`, or as many; 0 picks a small number.
+  LossCase(Rng& rng, bool allow_probabilities, std::int64_t about = 0);
 
   // The problem's options, with the weight and the class axis.
   CrossEntropyOptions options() const;

@@ -2,13 +2,14 @@
 
 #include <cmath>
 
+#include "conformance/on_softmax.h"
 #include "support/expect.h"
 #include "support/loss_case.h"
 
 namespace samedice::test {
 namespace {
 
-SAMEDICE_ISA_SUITE(TokenStats);
+SAMEDICE_CONFORMANCE_SUITE(TokenStats);
 
 struct Answer {
   std::vector<double> log_prob, entropy, lse, argmax, grad;
@@ -47,7 +48,7 @@ Answer reference(const LossProblem& problem, const std::vector<Tensor>& upstream
 TEST_P(TokenStats, MatchTheReferenceWholeAndInSlices) {
   Rng rng(9);
   for (int trial = 0; trial < 200 && !HasFailure(); ++trial) {
-    LossCase c(rng, false);
+    LossCase c(rng, false, trial % 25 == 24 ? pick_of(rng, {20000, 20000, 250000}) : 0);
     SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << c.describe());
     const CrossEntropyOptions& loss = c.problem.options;
     TokenStatsOptions options{loss.ignore_index, loss.logit_scale, loss.softcap, c.class_axis};
@@ -64,8 +65,8 @@ TEST_P(TokenStats, MatchTheReferenceWholeAndInSlices) {
     const TokenStatsUpstream arriving{upstream[0].view(), upstream[1].view(), upstream[2].view()};
 
     if (coin(rng)) {
-      token_stats(c.logits->view(), c.target->view(), outputs, options);
-      token_stats_backward(c.logits->view(), c.target->view(), arriving, grad.view(), options);
+      on::token_stats(c.logits->view(), c.target->view(), outputs, options);
+      on::token_stats_backward(c.logits->view(), c.target->view(), arriving, grad.view(), options);
     } else {
       const std::int64_t classes = c.problem.classes;
       const std::int64_t cut = pick(rng, 0, classes);
@@ -73,14 +74,15 @@ TEST_P(TokenStats, MatchTheReferenceWholeAndInSlices) {
       std::vector<RowSummary> merged(c.problem.rows), part(c.problem.rows);
       for (const auto& [first, count] : slices) {
         options.slice = ClassSlice{first, classes};
-        token_stats_summarize(c.classes(*c.logits, first, count), c.target->view(), part, options);
+        on::token_stats_summarize(c.classes(*c.logits, first, count), c.target->view(), part,
+                                  options);
         for (std::size_t n = 0; n < part.size(); ++n) merged[n] = merge(merged[n], part[n]);
       }
-      token_stats_from_summaries(merged, c.target->view(), classes, outputs, options);
+      on::token_stats_from_summaries(merged, c.target->view(), classes, outputs, options);
       for (const auto& [first, count] : slices) {
         options.slice = ClassSlice{first, classes};
-        token_stats_backward(c.classes(*c.logits, first, count), c.target->view(), arriving,
-                             c.classes(grad, first, count), options, merged);
+        on::token_stats_backward(c.classes(*c.logits, first, count), c.target->view(), arriving,
+                                 c.classes(grad, first, count), options, merged);
       }
     }
 
@@ -96,19 +98,19 @@ TEST_P(TokenStats, MatchTheReferenceWholeAndInSlices) {
 }
 
 TEST_P(TokenStats, MaskedClassesAddNoEntropy) {
-  for (const std::int64_t classes : {3, 100, 5000}) {
+  for (const std::int64_t classes : {3, 100, 5000, 40000}) {
     Tensor logits(DType::f32, {classes});
     logits.fill([&](std::int64_t c) { return c >= classes - 2 ? 0 : -INFINITY; });
     const Tensor target = Tensor::of(DType::i64, {}, {static_cast<double>(classes - 1)});
     double entropy = 0;
     std::int64_t argmax = 0;
-    token_stats(logits.view(), target.view(),
-                {.entropy = View(&entropy, {}), .argmax = View(&argmax, {})});
+    on::token_stats(logits.view(), target.view(),
+                    {.entropy = View(&entropy, {}), .argmax = View(&argmax, {})});
     EXPECT_NEAR(entropy, 0.693147, 1e-6);
     EXPECT_EQ(argmax, classes - 2);
     const double one = 1;
-    token_stats_backward(logits.view(), target.view(), {.entropy = ConstView(&one, {})},
-                         logits.view());
+    on::token_stats_backward(logits.view(), target.view(), {.entropy = ConstView(&one, {})},
+                             logits.view());
     EXPECT_TRUE(close(logits.values(), std::vector<double>(classes), 0, 0));
   }
 }

@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "conformance/on_softmax.h"
 #include "samedice/cross_entropy.h"
 #include "support/expect.h"
 #include "support/tensor.h"
@@ -11,13 +12,13 @@
 namespace samedice::test {
 namespace {
 
-SAMEDICE_ISA_SUITE(CrossEntropyEdge);
+SAMEDICE_CONFORMANCE_SUITE(CrossEntropyEdge);
 
 using Values = std::vector<double>;
 constexpr double inf = INFINITY;
 constexpr double nan = NAN;
-// One count for the kernel across rows, one for that along them, and one for several tiles.
-constexpr std::int64_t class_counts[] = {5, 100, 5000};
+// For the CPU's kernel across rows, that along them, several tiles, and several blocks of a GPU.
+constexpr std::int64_t class_counts[] = {5, 100, 5000, 20000};
 
 struct Outcome {
   Values loss, grad;
@@ -29,9 +30,9 @@ Outcome run(const Values& logits, const Values& targets, const CrossEntropyOptio
   const Dims shape{rows, static_cast<std::int64_t>(logits.size()) / rows};
   Tensor loss(DType::f64, options.reduction == Reduction::none ? Dims{rows} : Dims{});
   Tensor grad(dtype, shape);
-  cross_entropy(Tensor::of(dtype, shape, logits).view(),
-                Tensor::of(DType::i64, {rows}, targets).view(),
-                {.loss = loss.view(), .grad = grad.view()}, options);
+  on::cross_entropy(Tensor::of(dtype, shape, logits).view(),
+                    Tensor::of(DType::i64, {rows}, targets).view(),
+                    {.loss = loss.view(), .grad = grad.view()}, options);
   return {loss.values(), grad.values()};
 }
 
@@ -59,6 +60,7 @@ TEST_P(CrossEntropyEdge, KnownAnswersWithWeightsAndSmoothing) {
 }
 
 TEST_P(CrossEntropyEdge, RowsMoreThanTwoBillionElementsApart) {
+  if (on_gpu()) return;  // softmax_gpu_test.cc does this in device memory
   constexpr std::int64_t stride = (std::int64_t{1} << 31) + 8;
   constexpr std::size_t bytes = (stride + 100) * sizeof(BFloat16);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -99,12 +101,11 @@ TEST_P(CrossEntropyEdge, WeightsThatSumToZeroGiveNan) {
 TEST_P(CrossEntropyEdge, EmptyTensors) {
   const ConstView logits(nullptr, Layout(DType::f32, {0, 5}));
   const ConstView target(nullptr, Layout(DType::i64, {0}));
-  EXPECT_TRUE(std::isnan(cross_entropy(logits, target, {.grad = View(nullptr, logits)}).loss));
-  EXPECT_EQ(cross_entropy(logits, target, {}, {.reduction = Reduction::sum}).loss, 0);
+  EXPECT_TRUE(std::isnan(on::loss_of(logits, target, {.grad = View(nullptr, logits)})));
+  EXPECT_EQ(on::loss_of(logits, target, {}, {.reduction = Reduction::sum}), 0);
   const View no_classes(nullptr, Layout(DType::f32, {1, 0}));
-  EXPECT_EQ(cross_entropy(no_classes, Tensor::of(DType::i64, {1}, {-100}).view(),
-                          {.grad = no_classes}, {.reduction = Reduction::sum})
-                .loss,
+  EXPECT_EQ(on::loss_of(no_classes, Tensor::of(DType::i64, {1}, {-100}).view(),
+                        {.grad = no_classes}, {.reduction = Reduction::sum}),
             0);
 }
 
@@ -128,7 +129,7 @@ TEST_P(CrossEntropyEdge, MaskedClassesGiveNoNan) {
     EXPECT_TRUE(close(outcome.grad, Values(100000, 0), 0, 0));
   }
   const Tensor logits = Tensor::of(DType::f32, {2}, {-inf, 0});
-  EXPECT_EQ(cross_entropy(logits.view(), Tensor::of(DType::f32, {2}, {0, 1}).view()).loss, 0);
+  EXPECT_EQ(on::loss_of(logits.view(), Tensor::of(DType::f32, {2}, {0, 1}).view()), 0);
 }
 
 TEST_P(CrossEntropyEdge, InfinitiesAndNans) {
@@ -139,8 +140,8 @@ TEST_P(CrossEntropyEdge, InfinitiesAndNans) {
       EXPECT_EQ(run(masked, {0}, {}, dtype).grad.back(), 0);
       const Outcome smoothed = run(masked, {0}, {.label_smoothing = 0.5}, dtype);
       EXPECT_EQ(smoothed.loss[0], inf);
-      EXPECT_TRUE(
-          close({smoothed.grad.back()}, {-0.5 / static_cast<double>(classes)}, epsilon(dtype), 0));
+      EXPECT_TRUE(close({smoothed.grad.back()},
+                        {rounded(-0.5 / static_cast<double>(classes), dtype)}, epsilon(dtype), 0));
       const Outcome at_target = run(masked, {static_cast<double>(classes - 1)}, {}, dtype);
       EXPECT_EQ(at_target.loss[0], inf);
       EXPECT_EQ(at_target.grad.back(), -1);
@@ -189,13 +190,14 @@ TEST_P(CrossEntropyEdge, SmoothingUsesTheWholeVocabularyAndNeverUnderflows) {
     const CrossEntropyOptions a{.label_smoothing = 0.1, .slice = ClassSlice{0, 4}};
     const CrossEntropyOptions b{.label_smoothing = 0.1, .slice = ClassSlice{cut, 4}};
     RowSummary left, right;
-    cross_entropy_summarize(first.view(), target.view(), {&left, 1}, a);
-    cross_entropy_summarize(second.view(), target.view(), {&right, 1}, b);
+    on::cross_entropy_summarize(first.view(), target.view(), {&left, 1}, a);
+    on::cross_entropy_summarize(second.view(), target.view(), {&right, 1}, b);
     const RowSummary whole = merge(left, right);
-    EXPECT_NEAR(cross_entropy_from_summaries({&whole, 1}, target.view(), 4, {}, a).loss, 0.590190,
-                1e-6);
-    cross_entropy_backward(first.view(), target.view(), {}, first.view(), a, {&whole, 1});
-    cross_entropy_backward(second.view(), target.view(), {}, second.view(), b, {&whole, 1});
+    double loss = 0;
+    on::cross_entropy_from_summaries({&whole, 1}, target.view(), 4, {View(&loss, {})}, a);
+    EXPECT_NEAR(loss, 0.590190, 1e-6);
+    on::cross_entropy_backward(first.view(), target.view(), {}, first.view(), a, {&whole, 1});
+    on::cross_entropy_backward(second.view(), target.view(), {}, second.view(), b, {&whole, 1});
     Values joined = first.values();
     for (const double value : second.values()) joined.push_back(value);
     EXPECT_TRUE(six_places(joined, {0.007059, 0.062144, 0.211883, -0.281086, 0, 0}));
@@ -207,7 +209,7 @@ TEST_P(CrossEntropyEdge, MicroBatchesAddUpToTheStep) {
   const Tensor all = Tensor::of(DType::i64, {4}, {0, 0, 0, 0});
   for (const CrossEntropyOptions& options :
        {CrossEntropyOptions{.divisor = 4},
-        CrossEntropyOptions{.totals = cross_entropy_totals(all.view(), 2)}}) {
+        CrossEntropyOptions{.totals = on::cross_entropy_totals(all.view(), 2)}}) {
     EXPECT_NEAR(
         run({0, 0}, {0}, options).loss[0] + run({0, 2, 0, 2, 0, 2}, {0, 0, 0}, options).loss[0],
         1.768483, 1e-6);
@@ -236,6 +238,14 @@ TEST_P(CrossEntropyEdge, ABadTargetCanBeMadeNanInstead) {
         identical({outcome.grad.begin(), outcome.grad.begin() + classes}, Values(classes, nan)));
     EXPECT_FALSE(std::isnan(outcome.grad.back()));
   }
+}
+
+TEST_P(CrossEntropyEdge, TotalsOfManyRows) {
+  Tensor target(DType::i32, {40001});
+  target.fill([](std::int64_t n) { return n % 4 == 3 ? -100 : static_cast<double>(n % 2); });
+  const Tensor weight = Tensor::of(DType::f16, {2}, {1, 0.5});
+  const TargetTotals totals = on::cross_entropy_totals(target.view(), 2, {.weight = weight.view()});
+  EXPECT_TRUE(identical({totals.weight, totals.count}, {25001, 30001}));
 }
 
 TEST(CrossEntropyInput, TheFirstBadTargetOfManyRowsIsNamed) {

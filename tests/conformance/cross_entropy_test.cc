@@ -3,13 +3,14 @@
 
 #include <cmath>
 
+#include "conformance/on_softmax.h"
 #include "support/expect.h"
 #include "support/loss_case.h"
 
 namespace samedice::test {
 namespace {
 
-SAMEDICE_ISA_SUITE(CrossEntropy);
+SAMEDICE_CONFORMANCE_SUITE(CrossEntropy);
 
 // Half a step of the stored type, and of its subnormals.
 testing::AssertionResult close_as(DType stored, const std::vector<double>& got,
@@ -49,7 +50,7 @@ TEST_P(CrossEntropy, ForwardMatchesTheReference) {
     if (coin(rng)) outputs.lse = lse.view();
     if (coin(rng)) outputs.log_probs = log_probs.view();
     if (coin(rng)) outputs.grad = grad.view();
-    cross_entropy(c.logits->view(), c.target->view(), outputs, c.options());
+    on::cross_entropy(c.logits->view(), c.target->view(), outputs, c.options());
 
     const double rows =
         c.problem.options.reduction == Reduction::none ? 1 : static_cast<double>(c.problem.rows);
@@ -65,7 +66,7 @@ TEST_P(CrossEntropy, ForwardMatchesTheReference) {
     EXPECT_TRUE(loss.gaps_untouched() && lse.gaps_untouched() && log_probs.gaps_untouched());
     EXPECT_TRUE(identical(c.by_row(*c.logits), c.problem.logits));
 
-    cross_entropy(c.logits->view(), c.target->view(), {.grad = c.logits->view()}, c.options());
+    on::cross_entropy(c.logits->view(), c.target->view(), {.grad = c.logits->view()}, c.options());
     EXPECT_TRUE(gradient_is(c, *c.logits, want));
   }
 }
@@ -81,16 +82,16 @@ TEST_P(CrossEntropy, BackwardMatchesTheReference) {
     const LossAnswer want = reference_loss(c.problem);
     Tensor grad = Tensor::any_layout(c.dtype, c.shape, rng);
     Tensor from_log_probs = grad;
-    cross_entropy_backward(c.logits->view(), c.target->view(), both, grad.view(), c.options());
+    on::cross_entropy_backward(c.logits->view(), c.target->view(), both, grad.view(), c.options());
     EXPECT_TRUE(gradient_is(c, grad, want));
 
     // Log-probabilities in 16 bits are too coarse to give this gradient back.
     if (c.problem.options.softcap || size_of(c.dtype) == 2) continue;
     Tensor lse(c.dtype, c.row_shape);
-    cross_entropy(c.logits->view(), c.target->view(),
-                  {.lse = lse.view(), .log_probs = c.logits->view()}, c.options());
-    cross_entropy_backward_from_log_probs(c.logits->view(), lse.view(), c.target->view(), both,
-                                          from_log_probs.view(), c.options());
+    on::cross_entropy(c.logits->view(), c.target->view(),
+                      {.lse = lse.view(), .log_probs = c.logits->view()}, c.options());
+    on::cross_entropy_backward_from_log_probs(c.logits->view(), lse.view(), c.target->view(), both,
+                                              from_log_probs.view(), c.options());
     EXPECT_TRUE(gradient_is(c, from_log_probs, want));
   }
 }
@@ -114,64 +115,82 @@ TEST_P(CrossEntropy, SlicesOfTheClassesMergeToTheWhole) {
 
     std::vector<RowSummary> merged(c.problem.rows), summaries(c.problem.rows);
     for (int rank = 0; rank < 3; ++rank) {
-      cross_entropy_summarize(part(*c.logits, rank), c.target->view(), summaries,
-                              options_for(rank));
+      on::cross_entropy_summarize(part(*c.logits, rank), c.target->view(), summaries,
+                                  options_for(rank));
       for (std::int64_t n = 0; n < c.problem.rows; ++n) merged[n] = merge(merged[n], summaries[n]);
     }
     const Tensor upstream = any_upstream(c, rng, c.problem.upstream);
     const LossAnswer want = reference_loss(c.problem);
     Tensor loss(DType::f64, c.loss_shape());
-    cross_entropy_from_summaries(merged, c.target->view(), classes, {loss.view()}, c.options());
+    on::cross_entropy_from_summaries(merged, c.target->view(), classes, {loss.view()}, c.options());
     EXPECT_TRUE(
         close_as(DType::f64, loss.values(), want.loss, c.noise(), 2 * std::sqrt(c.problem.rows)));
 
     Tensor grad = Tensor::any_layout(c.dtype, c.shape, rng);
     for (int rank = 0; rank < 3; ++rank) {
-      cross_entropy_backward(part(*c.logits, rank), c.target->view(), {upstream.view()},
-                             part(grad, rank), options_for(rank), merged);
+      on::cross_entropy_backward(part(*c.logits, rank), c.target->view(), {upstream.view()},
+                                 part(grad, rank), options_for(rank), merged);
     }
     EXPECT_TRUE(gradient_is(c, grad, want));
   }
 }
 
+// Rows that a GPU cuts into a cluster of blocks, and ones too long even for that.
+TEST_P(CrossEntropy, LongRowsMatchTheReferenceWithAnyOptions) {
+  Rng rng(10);
+  for (int trial = 0; trial < 24 && !HasFailure(); ++trial) {
+    LossCase c(rng, true, trial % 8 == 0 ? 250000 : pick_of(rng, {8192, 16384, 40000}));
+    SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << c.describe());
+    const LossAnswer want = reference_loss(c.problem);
+    Tensor loss(DType::f64, c.loss_shape());
+    Tensor log_probs = Tensor::any_layout(c.dtype, c.shape, rng);
+    on::cross_entropy(c.logits->view(), c.target->view(), {loss.view()}, c.options());
+    EXPECT_TRUE(close_as(DType::f64, loss.values(), want.loss, c.noise(), 2));
+    on::cross_entropy(c.logits->view(), c.target->view(),
+                      {.log_probs = log_probs.view(), .grad = c.logits->view()}, c.options());
+    EXPECT_TRUE(close_as(c.dtype, c.by_row(log_probs), want.log_probs, c.noise(), 1));
+    EXPECT_TRUE(gradient_is(c, *c.logits, want));
+  }
+}
+
 TEST_P(CrossEntropy, BitsDoNotDependOnThreadsLayoutOrTheRestOfTheBatch) {
   Rng rng(8);
-  for (const std::int64_t classes : {10, 64, 300, 5000}) {
+  for (const std::int64_t classes : {10, 64, 300, 5000, 50257}) {
     const std::int64_t rows = 200000 / classes;
     Tensor logits(DType::f32, {rows, classes});
     Tensor target(DType::i64, {rows});
     logits.fill([&](auto) { return pick_real(rng, -8, 8); });
     target.fill([&](auto) { return static_cast<double>(pick(rng, 0, classes - 1)); });
-    const CrossEntropyOptions options{
+    CrossEntropyOptions options{
         .reduction = Reduction::none, .label_smoothing = 0.1, .z_loss = 1e-3};
     Tensor losses(DType::f64, {rows});
     Tensor grad(DType::f32, {rows, classes});
     set_threads(1);
-    const double sum = cross_entropy(logits.view(), target.view(),
-                                     {.loss = losses.view(), .grad = grad.view()}, options)
-                           .loss;
+    on::cross_entropy(logits.view(), target.view(), {.loss = losses.view(), .grad = grad.view()},
+                      options);
+    options.reduction = Reduction::sum;
+    const double sum = on::loss_of(logits.view(), target.view(), {}, options);
 
     Tensor transposed({DType::f32, {rows, classes}, {1, rows}});
-    for (const int threads : {2, 3, 8}) {
+    for (const int threads : on_gpu() ? std::vector{1} : std::vector{2, 3, 8}) {
       set_threads(threads);
-      EXPECT_EQ(cross_entropy(logits.view(), target.view(), {}, options).loss, sum);
+      EXPECT_EQ(on::loss_of(logits.view(), target.view(), {}, options), sum);
       copy(logits.view(), transposed.view());
-      EXPECT_EQ(
-          cross_entropy(transposed.view(), target.view(), {.grad = transposed.view()}, options)
-              .loss,
-          sum);
+      EXPECT_EQ(on::loss_of(transposed.view(), target.view(), {.grad = transposed.view()}, options),
+                sum);
       EXPECT_TRUE(identical(transposed.values(), grad.values()));
     }
     for (const std::int64_t n : {std::int64_t{0}, rows / 2, rows - 1}) {
       const ConstView row(static_cast<float*>(logits.view().data) + n * classes, {classes});
       const ConstView label(static_cast<std::int64_t*>(target.view().data) + n, {});
-      EXPECT_EQ(cross_entropy(row, label, {}, options).loss, losses.at(n));
+      EXPECT_EQ(on::loss_of(row, label, {}, options), losses.at(n));
     }
   }
 }
 
 TEST_P(CrossEntropy, LargeOutputsEqualInPlaceOnes) {
-  constexpr std::int64_t rows = 1270, classes = 5003;
+  // So large that a CPU writes round its cache.
+  const std::int64_t rows = on_gpu() ? 30 : 1270, classes = 5003;
   std::vector<float> logits(rows * classes), out(logits.size());
   std::vector<std::int32_t> target(rows);
   for (std::size_t i = 0; i < logits.size(); ++i)
@@ -182,9 +201,9 @@ TEST_P(CrossEntropy, LargeOutputsEqualInPlaceOnes) {
     std::vector<float> in_place = logits;
     CrossEntropyOutputs outputs;
     outputs.*output = View(out.data(), shape);
-    cross_entropy(View(logits.data(), shape), View(target.data(), {rows}), outputs);
+    on::cross_entropy(View(logits.data(), shape), View(target.data(), {rows}), outputs);
     outputs.*output = View(in_place.data(), shape);
-    cross_entropy(View(in_place.data(), shape), View(target.data(), {rows}), outputs);
+    on::cross_entropy(View(in_place.data(), shape), View(target.data(), {rows}), outputs);
     EXPECT_TRUE(out == in_place);
   }
 }

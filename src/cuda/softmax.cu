@@ -1,0 +1,186 @@
+// The loss and token statistics: one pass over the logits, and what goes before and after it.
+#include "cuda/back_end.h"
+#include "cuda/softmax_block.h"
+
+namespace samedice::cuda {
+namespace {
+
+// 80 registers, so that three blocks of 256 threads share a processor; a general one may take 128.
+template <class T, bool general>
+SAMEDICE_KERNEL(general ? SoftmaxLayout::most_threads : 3 * 256, 1)
+void softmax_kernel(SAMEDICE_CONSTANT SoftmaxPass pass) {
+  SoftmaxBlock<T, general>(pass).run();
+}
+
+struct Merging {
+  const RowSummary* parts;
+  RowSummary* merged;
+  std::int64_t per_row;
+};
+
+// A warp for each row.
+SAMEDICE_KERNEL(warp_lanes, 16) void merge_parts_kernel(SAMEDICE_CONSTANT Merging merging) {
+  RowSummary summary;
+  for (std::int64_t part = thread_index(); part < merging.per_row; part += warp_lanes) {
+    summary = math::merge_summaries(
+        summary, load_summary(merging.parts + block_index() * merging.per_row + part));
+  }
+  summary = merge_lanes(summary, warp_lanes);
+  if (thread_index() == 0) store_summary(merging.merged + block_index(), summary);
+}
+
+struct Needs {
+  bool every_row, entropy, argmax;
+};
+
+class Launcher {
+ public:
+  Launcher(const plan::Softmax& plan, const Cuda& where)
+      : queue(where),
+        plan_(plan),
+        memory_(where.workspace.data()),
+        workspace_(element_count(plan.row_shape),
+                   plan.logits ? plan.logits->shape[plan.row_shape.size()] : 0) {}
+
+  TargetTotals* totals() const { return at<TargetTotals>(0); }
+  double* tallies() const { return at<double>(workspace_.tallies); }
+
+  void run(const RowOperator& op, const Needs& needs, const Conclusion& conclusion) const {
+    const DeviceLimits device{queue.sm_count(), queue.most_shared_bytes(),
+                              queue.has_clusters(softmax_kernel<float, false>)};
+    SoftmaxPass pass = pass_for(plan_, op, needs, device);
+    if (pass.layout.parts > 1 && !pass.layout.clustered && plan_.given.empty()) {
+      // The row does not fit on chip, so its parts meet in memory, and it is read again.
+      pass.part_summaries = at<RowSummary>(workspace_.parts);
+      launch(pass, plan_);
+      auto* merged = at<RowSummary>(workspace_.merged);
+      queue.launch(merge_parts_kernel, {pass.layout.rows, warp_lanes},
+                   {pass.part_summaries, merged, pass.layout.parts});
+      plan::Softmax second = plan_;
+      second.given = {merged, static_cast<std::size_t>(pass.layout.rows)};
+      if (!second.grad && !second.log_probs) second.logits.reset();
+      pass = pass_for(second, op, needs, device);
+      return finish(pass, second, conclusion);
+    }
+    finish(pass, plan_, conclusion);
+  }
+
+  const Queue queue;
+
+ private:
+  template <class T>
+  T* at(std::int64_t offset) const {
+    return reinterpret_cast<T*>(memory_ + offset);
+  }
+
+  static SoftmaxPass pass_for(const plan::Softmax& plan, const RowOperator& op, const Needs& needs,
+                              const DeviceLimits& device) {
+    const SoftmaxLayout layout = softmax_layout(plan, device);
+    const double cap = plan.transform.cap;
+    const double factor = plan.transform.scale / (cap == 0 ? 1 : cap);
+    const double per_class = 1 / static_cast<double>(std::max<std::int64_t>(plan.total_classes, 1));
+    const double spread_unit =
+        plan.probabilities ? 1 : math::spread_share(0.0, plan.smoothing, per_class);
+    SoftmaxPass pass{.layout = layout,
+                     .parts = Divisor(layout.parts),
+                     .targets = Targets(plan),
+                     .op = op,
+                     .probability_dtype = plan.target.dtype,
+                     .first_class = plan.first_class,
+                     .logit_scale = plan.transform.scale,
+                     .transform = {static_cast<float>(factor), static_cast<float>(cap)},
+                     .transform_f64 = {factor, cap},
+                     .smoothing = plan.smoothing,
+                     .per_class = per_class,
+                     .spread_unit = spread_unit,
+                     .weighted = plan.weight && spread_unit != 0,
+                     .every_row = needs.every_row || plan.log_probs,
+                     .entropy = needs.entropy,
+                     .argmax = needs.argmax,
+                     .normalized = plan.normalized,
+                     .given = plan.given.empty() ? nullptr : plan.given.data(),
+                     .summaries = plan.summaries.empty() ? nullptr : plan.summaries.data()};
+    if (layout.classes == 0) return pass;
+
+    const std::optional<ConstView> views[] = {
+        plan.logits, plan.probabilities ? std::optional(plan.target) : std::nullopt, plan.log_probs,
+        plan.grad};
+    std::array<const Dims*, 4> strides{};
+    for (int t = 0; t < 4; ++t) {
+      // An absent tensor walks with the logits, so that it keeps no axes from joining.
+      strides[t] = &(views[t] ? views[t] : views[of_logits])->strides;
+      if (!views[t]) continue;
+      pass.data[t] = const_cast<void*>(views[t]->data);
+      pass.order[t] = TileOrder(*views[t], layout);
+    }
+    pass.rows = Walk(plan::Axes<4>(plan.row_shape, strides).joined<0, 1, 2, 3>());
+    return pass;
+  }
+
+  void launch(const SoftmaxPass& pass, const plan::Softmax& plan) const {
+    const SoftmaxLayout& layout = pass.layout;
+    const bool general = plan.transform.cap != 0 || plan.probabilities || pass.weighted ||
+                         pass.entropy || pass.argmax;
+    const Grid grid{layout.blocks(), layout.threads, layout.shared_bytes,
+                    layout.clustered ? static_cast<int>(layout.parts) : 1};
+    plan::visit_floating(plan.logits ? plan.logits->dtype : DType::f32, [&]<class T>(T) {
+      // f64 is bound by arithmetic anyway, and has one kernel.
+      constexpr bool always = sizeof(T) == 8;
+      queue.launch(general ? softmax_kernel<T, true> : softmax_kernel<T, always>, grid, pass);
+    });
+  }
+
+  void finish(SoftmaxPass& pass, const plan::Softmax& plan, const Conclusion& conclusion) const {
+    pass.tallies = {conclusion.wanted(), tallies(), pass.layout.blocks() / pass.layout.parts};
+    launch(pass, plan);
+    conclude(queue, pass.tallies, conclusion);
+  }
+
+  const plan::Softmax& plan_;
+  std::byte* memory_;
+  Workspace workspace_;
+};
+
+}  // namespace
+
+void cross_entropy(const plan::CrossEntropy& plan, const Mean& mean, const Cuda& where) {
+  const Launcher launcher(plan.softmax, where);
+  Conclusion conclusion{.known_totals = mean.device_totals, .bad_targets = where.bad_targets};
+  if (mean.of_these_targets && plan.softmax.grad) {
+    // The gradient needs the divisor at once. The loss alone can wait for the pass's own tallies.
+    tally_targets(launcher.queue, plan.softmax, launcher.tallies(), {.totals = launcher.totals()});
+    conclusion.known_totals = launcher.totals();
+  } else {
+    conclusion.divides_by_tallies = mean.of_these_targets;
+  }
+  const RowOperator op(plan, conclusion.known_totals);
+  conclusion.scale = op.scale();
+  if (plan.reduced && plan.loss) {
+    conclusion.loss = plan.loss->data;
+    conclusion.loss_dtype = plan.loss->dtype;
+  }
+  if (plan.reduced && plan.z_loss) {
+    conclusion.z_loss = plan.z_loss->data;
+    conclusion.z_loss_dtype = plan.z_loss->dtype;
+  }
+  launcher.run(op, {.every_row = plan.lse.has_value(), .entropy = false, .argmax = false},
+               conclusion);
+}
+
+void cross_entropy_totals(const plan::Softmax& plan, TargetTotals* totals, const Cuda& where) {
+  const Launcher launcher(plan, where);
+  tally_targets(launcher.queue, plan, launcher.tallies(),
+                {.totals = totals, .bad_targets = where.bad_targets});
+}
+
+void token_stats(const plan::TokenStats& plan, const Cuda& where) {
+  const bool summaries = !plan.softmax.summaries.empty();
+  Launcher(plan.softmax, where)
+      .run(RowOperator(plan),
+           {.every_row = false,
+            .entropy = summaries || plan.outputs.entropy || plan.upstream.entropy,
+            .argmax = summaries || plan.outputs.argmax},
+           {.bad_targets = where.bad_targets});
+}
+
+}  // namespace samedice::cuda

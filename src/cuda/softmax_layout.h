@@ -1,0 +1,63 @@
+// How the rows of logits are dealt to blocks and threads. What orders a row's sums depends on the
+// class count, the type and the device alone, so that its bits do not depend on the batch.
+#pragma once
+
+#include <cstdint>
+
+#include "math/softmax.h"
+#include "plan/axes.h"
+#include "plan/softmax.h"
+
+namespace samedice::cuda {
+
+// In shared memory, for each of a block's rows.
+struct RowPlaces {
+  std::int64_t offsets[4];  // of the block's first class, in each RowTensor
+};
+enum RowTensor : std::uint8_t { of_logits, of_probabilities, of_log_probs, of_grad };
+
+template <class Real>
+struct alignas(16) RowTerms {
+  int start;   // of its logits in the tile
+  int target;  // in the block's classes, or one of math/targets.h's constants
+  Real max, log_sum;
+  math::GradientFactors<Real> factors;
+};
+
+// In shared memory, for each warp that works on a row.
+template <class Real>
+struct RowSums {
+  Real max;  // before the transform
+  Real exp, spread, mass, entropy;
+  int argmax;
+};
+
+// A block holds a tile of logits in shared memory: some whole rows, or one part of one row.
+struct SoftmaxLayout {
+  static constexpr int most_threads = 512;
+  static constexpr int most_cluster = 8;
+
+  std::int64_t rows, classes;
+  std::int64_t parts;  // of a row
+  bool clustered;      // the parts are one cluster, and meet on chip
+  int part_classes;
+  int block_rows;
+  int threads;
+  int team;   // threads that sum one row: a power of two
+  int pitch;  // of rows in the tile, unless they touch in memory
+
+  // In bytes from the start of shared memory, where the tile is.
+  int masses, terms, places, sums, tallies, summary, shared_bytes;
+
+  std::int64_t blocks() const { return math::ceil_div<std::int64_t>(rows, block_rows) * parts; }
+};
+
+struct DeviceLimits {
+  int sm_count, shared_bytes;
+  bool clusters;
+};
+
+// Without logits, a thread takes a row whose summary is given.
+SoftmaxLayout softmax_layout(const plan::Softmax& plan, const DeviceLimits& device);
+
+}  // namespace samedice::cuda
