@@ -1,7 +1,7 @@
 #include "queue.h"
 
 #include <algorithm>
-#include <exception>
+#include <bit>
 #include <utility>
 
 #include "samedice/info.h"
@@ -14,6 +14,8 @@ std::optional<Queue::Ticket> Queue::submit(const char* name, std::int64_t elemen
   std::unique_lock lock(mutex_);
   if (closed_) return std::nullopt;
   const Ticket ticket = submitted_ + 1;
+  // A task may fail for lack of memory, and there would be none to note that in.
+  failures_.reserve(std::bit_ceil(failures_.size() + (ticket - finished_)));
   if (elements <= inline_elements && finished_ == submitted_) {
     submitted_ = ticket;
     run({ticket, name, std::move(work), 0}, lock);
@@ -41,9 +43,10 @@ Queue::Task Queue::take_front() {
 
 void Queue::serve() {
   std::unique_lock lock(mutex_);
+  const auto dismissed = [this] { return worker_.get_id() != std::this_thread::get_id(); };
   while (true) {
-    runnable_.wait(lock, [this] { return front_is_due() || (closed_ && tasks_.empty()); });
-    if (tasks_.empty()) return;
+    runnable_.wait(lock, [&] { return front_is_due() || dismissed(); });
+    if (dismissed()) return;
     set_threads(std::min(tasks_.front().threads, most_threads));
     run(take_front(), lock);
   }
@@ -51,15 +54,15 @@ void Queue::serve() {
 
 void Queue::run(Task task, std::unique_lock<std::mutex>& lock) {
   lock.unlock();
-  std::string failure;
+  std::exception_ptr failure;
   try {
     task.work();
-  } catch (const std::exception& error) {
-    failure = std::string(task.name) + " failed while it ran: " + error.what();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
   }
   task.work = nullptr;  // what it holds is released outside the lock
   lock.lock();
-  if (!failure.empty()) failures_.push_back({task.ticket, std::move(failure)});
+  if (failure) failures_.push_back({task.ticket, task.name, std::move(failure)});
   finished_ = task.ticket;
   progressed_.notify_all();
 }
@@ -93,21 +96,30 @@ bool Queue::wait_for(Ticket ticket, std::chrono::milliseconds limit) const {
 
 std::optional<std::string> Queue::take_failure(Ticket ticket) {
   const std::lock_guard lock(mutex_);
-  std::optional<std::string> first;
-  for (; !failures_.empty() && failures_.front().ticket <= ticket; failures_.pop_front()) {
-    if (!first) first = std::move(failures_.front().message);
+  if (failures_.empty() || failures_.front().ticket > ticket) return std::nullopt;
+  const Failed first = failures_.front();
+  std::erase_if(failures_, [&](const Failed& each) { return each.ticket <= ticket; });
+  try {
+    std::rethrow_exception(first.error);
+  } catch (const std::exception& error) {
+    return std::string(first.name) + " failed while it ran: " + error.what();
   }
-  return first;
+}
+
+void Queue::end_thread() {
+  std::unique_lock lock(mutex_);
+  progressed_.wait(lock, [this] { return finished_ == submitted_; });
+  std::thread worker = std::move(worker_);
+  lock.unlock();
+  runnable_.notify_all();
+  if (worker.joinable()) worker.join();
 }
 
 void Queue::close() {
   std::unique_lock lock(mutex_);
   closed_ = true;
-  std::thread worker = std::move(worker_);
-  progressed_.wait(lock, [this] { return finished_ == submitted_; });
   lock.unlock();
-  runnable_.notify_one();
-  if (worker.joinable()) worker.join();
+  end_thread();
 }
 
 }  // namespace samedice::acl

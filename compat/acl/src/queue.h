@@ -5,11 +5,13 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 namespace samedice::acl {
 
@@ -38,7 +40,9 @@ class Queue {
   // Forgets the failures of the tasks up to `ticket`, and returns the first one's message.
   std::optional<std::string> take_failure(Ticket ticket);
 
-  // Finishes what is queued and ends the thread.
+  // Finishes what is queued and ends the thread. A later task starts another.
+  void end_thread();
+  // The same, and no more tasks are taken.
   void close();
 
  private:
@@ -50,7 +54,8 @@ class Queue {
   };
   struct Failed {
     Ticket ticket;
-    std::string message;
+    const char* name;
+    std::exception_ptr error;
   };
 
   bool front_is_due() const;
@@ -62,7 +67,7 @@ class Queue {
   mutable std::condition_variable progressed_;
   std::condition_variable runnable_;
   std::deque<Task> tasks_;
-  std::deque<Failed> failures_;
+  std::vector<Failed> failures_;
   Ticket submitted_ = 0;
   Ticket finished_ = 0;
   bool closed_ = false;

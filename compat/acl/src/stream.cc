@@ -1,5 +1,7 @@
 #include "stream.h"
 
+#include <pthread.h>
+
 #include <optional>
 #include <string>
 #include <utility>
@@ -13,6 +15,14 @@ namespace {
 void report(const std::optional<std::string>& failure) {
   if (failure) throw Failure(ACL_ERROR_RT_PARAM_INVALID, *failure);
 }
+
+// A fork copies no thread, and the child would wait for ever on one that its streams still name.
+void before_fork() {
+  guarded("fork", [] {
+    for (const auto& [handle, stream] : handles<Stream>().all()) stream->queue.end_thread();
+  });
+}
+[[maybe_unused]] const int fork_handler = pthread_atfork(before_fork, nullptr, nullptr);
 
 aclError create(const char* function, aclrtStream* stream) {
   return guarded(function, [&] {
