@@ -182,6 +182,12 @@ def test_a_small_tensor_fits_all_devices_at_the_last_of_100000_offsets(command, 
     assert "but p is 0.5" in command("identify bits -p 0.5 --seed 7 --offsets 9")[1]
 
 
+def test_a_search_goes_on_past_its_first_million_offsets(identify):
+    np.save("y.npy", dropout(np.ones(500, "f4"), "portable", offset=1_500_000)[0])
+    found = identify("y.npy --profile portable --offsets 2200000")
+    assert found == [(1_500_000, ["portable"])]
+
+
 @pytest.mark.parametrize("flipped", [0, 5, 1_100_003])
 def test_identify_says_where_the_nearest_first_differs(command, identify, flipped):
     mask = dropout(np.ones(N, "f4"))[0] != 0
@@ -238,7 +244,9 @@ def test_unsuitable_files_get_the_cause(command):
     for name, data in {"x.csv": b"0,1\n", "short.bin": b"\7" * 9, "nothing.bin": b""}.items():
         with open(name, "wb") as file:
             file.write(data)
+    np.savetxt("text.dat", np.eye(5), newline="\r\n")
     for line, words in {
+        "text.dat": "numbers as text",
         "objects.npy": "could run code",
         "objects.pt": "could run code",
         "two.pt": "--key (or --input-key): a, b",

@@ -1,13 +1,15 @@
 """Reads one tensor from a file that someone else wrote. Nothing here can run code from the file."""
 
+import itertools
 import json
 import math
 import os
 import pickle
+import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -18,6 +20,12 @@ from samedice._arrays import Array
 
 _T = TypeVar("_T")
 RAW_SUFFIXES = ("", ".bin", ".bits", ".dat", ".mask", ".raw")
+# A search takes several bytes of memory for each element, and a small file can claim any number.
+MOST_ELEMENTS = 1 << 31
+_MOST_TORCH_BYTES = 16 << 30
+_MOST_HEADER_BYTES = 100_000_000  # as in the safetensors library
+_MOST_ENTRIES = 1_000_000
+_NUMBERS = re.compile(rb"[-+.,;\[\]\deE\s]{32,}")
 
 
 @dataclass(frozen=True)
@@ -32,10 +40,19 @@ class _Unusable(Exception):
     """Says what is wrong with a file, whose name is added later."""
 
 
-def _from_bytes(data: bytes, dtype: str, shape: list[int], order: Any = "C") -> Dump:
+def _check_shape(shape: Sequence[int]) -> None:
+    if len(shape) > 32:
+        raise _Unusable(f"holds a tensor of {len(shape)} dimensions; at most 32 are read")
+    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+        raise _Unusable(f"holds a tensor of shape {list(shape)}; at most 2^31 elements are read")
+
+
+def _from_file(file: IO[bytes], dtype: str, shape: list[int], order: Any = "C") -> Dump:
     """`dtype` is NumPy's code, or "bfloat16"."""
+    _check_shape(shape)
     stored = np.dtype("<u2" if dtype == "bfloat16" else dtype)
     needed = math.prod(shape) * stored.itemsize
+    data = file.read(needed)
     if len(data) < needed:
         raise _Unusable(f"is truncated: shape {shape} needs {needed} bytes, but {len(data)} follow")
     values = np.frombuffer(data, stored, math.prod(shape)).reshape(shape, order=order)
@@ -74,7 +91,7 @@ def _npy(file: IO[bytes]) -> Dump:
     if min(shape, default=0) < 0:
         raise _Unusable(f"has a damaged .npy header: the shape is {shape}")
     code = "bfloat16" if bfloat16 else dtype.str
-    return _from_bytes(file.read(), code, list(shape), "F" if fortran else "C")
+    return _from_file(file, code, list(shape), "F" if fortran else "C")
 
 
 _SAFETENSORS_TYPES = {
@@ -91,6 +108,8 @@ def _safetensors(file: IO[bytes], key: str | None) -> Dump:
     start = 8 + int.from_bytes(file.read(8), "little")
     if start > size:
         raise _Unusable(f"is truncated: its header needs {start} bytes, but it has {size}")
+    if start > _MOST_HEADER_BYTES:
+        raise _Unusable(f"has a safetensors header of {start} bytes; at most 100 MB are read")
     try:
         header = json.loads(file.read(start - 8))
         header.pop("__metadata__", None)
@@ -112,15 +131,14 @@ def _safetensors(file: IO[bytes], key: str | None) -> Dump:
     if end - begin != math.prod(shape) * (2 if dtype == "BF16" else np.dtype(code).itemsize):
         raise _Unusable(f"has a damaged safetensors header: {dtype} {shape} in {end - begin} bytes")
     file.seek(start + begin)
-    return _from_bytes(file.read(end - begin), code, shape)
+    return _from_file(file, code, shape)
 
 
-def _leaves(value: Any, wanted: type, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, wanted):
-        yield name, value
-    elif isinstance(value, Mapping | list | tuple) and depth < 4:
+def _entries(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    yield name, value
+    if isinstance(value, Mapping | list | tuple) and depth < 4:
         for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(each, wanted, f"{name}.{key}" if name else str(key), depth + 1)
+            yield from _entries(each, f"{name}.{key}" if name else str(key), depth + 1)
 
 
 def _torch(file: IO[bytes], key: str | None) -> Dump:
@@ -143,9 +161,14 @@ def _torch(file: IO[bytes], key: str | None) -> Dump:
             reason = (str(error) or type(error).__name__).splitlines()[0].split(". ")[0]
             problem = f"is truncated or damaged, or is not from torch.save: {reason}"
         raise _Unusable(problem) from None
-    tensors = dict(_leaves(loaded, torch.Tensor))
+    # A pickle can name one list many times, so a small file can hold 10^12 entries.
+    entries = list(itertools.islice(_entries(loaded), _MOST_ENTRIES + 1))
+    if len(entries) > _MOST_ENTRIES:
+        raise _Unusable("holds more than a million entries; save the tensor by itself")
+    tensors = {name: value for name, value in entries if isinstance(value, torch.Tensor)}
     tensor = _choose(tensors, None if "" in tensors else key).detach()
     try:
+        _check_shape(tensor.shape)
         if tensor.is_complex():
             raise TypeError("it is complex")
         values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
@@ -162,6 +185,8 @@ def _zip(file: IO[bytes], key: str | None) -> Dump:
             if arrays:
                 with archive.open(_choose(arrays, key)) as member:
                     return _npy(member)
+            if (size := sum(each.file_size for each in archive.infolist())) > _MOST_TORCH_BYTES:
+                raise _Unusable(f"unpacks to {size} bytes; a PyTorch file may have at most 16 GiB")
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise _Unusable(f"is a truncated or damaged archive: {error}") from None
     file.seek(0)
@@ -197,7 +222,11 @@ def read(path: Path, key: str | None, raw: bool = False) -> Dump:
             named = suffix in (".npy", ".npz", ".pt", ".pth", ".safetensors")
             reader = _reader(head, "" if raw and not named else suffix)
             if reader is None:
-                return Dump(np.frombuffer(file.read(), np.uint8), "raw")
+                size = os.fstat(file.fileno()).st_size
+                values = _from_file(file, "u1", [size]).values
+                if not raw and _NUMBERS.fullmatch(values[:256].tobytes()):
+                    raise _Unusable("holds numbers as text; save them with numpy.save")
+                return Dump(values, "raw")
             return reader(file, key)
     except _Unusable as problem:
         raise ValueError(f"{path} {problem}") from None

@@ -68,7 +68,10 @@ def _dropout(arguments: argparse.Namespace, place: dict[str, Any]) -> tuple[Arra
     if arguments.input is not None:
         tensor = dumps.read(arguments.input, arguments.key)
         dtype = arguments.dtype or tensor.dtype
-        x = tensor.values.astype(_arrays.dtype("--dtype", dtype))
+        if arguments.dtype is None and dtype not in _arrays.FLOAT_NAMES:
+            raise ValueError(f"{arguments.input} holds {dtype}; pass --dtype with a floating type")
+        with np.errstate(all="ignore"):  # a narrower type overflows, as it would on a device
+            x = tensor.values.astype(_arrays.dtype("--dtype", dtype))
         return sd.dropout(x, arguments.p, bernoulli_noise=arguments.inplace, **place)[0], dtype
     dtype = arguments.dtype or "float32"
     shard = place["shard"] or sd.Shard(arguments.shape, [0] * len(arguments.shape))

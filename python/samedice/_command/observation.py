@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from samedice._arrays import FLOAT_NAMES, Array
-from samedice._command.dumps import Dump
+from samedice._command.dumps import MOST_ELEMENTS, Dump
 
 _PADDING_BYTES = 16
 
@@ -23,6 +23,8 @@ class Observation:
 def _unpacked(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
     if dump.values.dtype.kind not in "iu":
         raise ValueError(f"the dump holds {dump.dtype}; packed bits must be integers")
+    if 8 * dump.values.nbytes > MOST_ELEMENTS:
+        raise ValueError(f"the dump has {8 * dump.values.nbytes} bits; at most 2^31 are read")
     data = np.ascontiguousarray(dump.values, dump.values.dtype.newbyteorder("<")).view(np.uint8)
     kept = np.unpackbits(data, bitorder="little").view(np.bool_)
     if shape is None:

@@ -21,6 +21,7 @@ Bits = npt.NDArray[np.bool_]
 Progress = Callable[[float], None]
 Window = tuple[int, int]
 
+_BATCH = 1 << 20  # offsets at a time, which bounds the memory
 _RUNNERS_UP = 16  # mismatches that go on to the next window, for naming the nearest
 _SLACK = 32  # but only those with at most twice the differences of the best, and this many
 _KERNELS = {
@@ -190,13 +191,25 @@ class Search:
         self, some: Sequence[Candidate], first: int, tries: int, advance: Progress
     ) -> list[Fit]:
         """Return the best fits among `tries` offsets from `first`. `advance` gets shares of 1."""
+        fits: list[Fit] = []
+        for done in range(0, tries, _BATCH):
+            count = min(_BATCH, tries - done)
+            share = functools.partial(_scaled, advance, count / tries)
+            fits += self._run_batch(some, first, range(done, done + count), share)
+            least = min(fit.differences for fit in fits)
+            fits = [fit for fit in fits if fit.differences == least]
+        return fits
+
+    def _run_batch(
+        self, some: Sequence[Candidate], first: int, tries: range, advance: Progress
+    ) -> list[Fit]:
         trials: list[tuple[Sequence[Candidate], Array]] = []
         for step, of_kind in (
             (1, [c for c in some if not c.kernel]),
             (4, [c for c in some if c.kernel]),
         ):
             if of_kind:
-                steps = np.arange(tries, dtype=np.uint64) * np.uint64(step)
+                steps = np.arange(tries.start, tries.stop, dtype=np.uint64) * np.uint64(step)
                 trials.append((of_kind, steps + np.uint64(first - first % step)))
         windows = list(self._windows())
         best = []
