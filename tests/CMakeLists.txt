@@ -52,6 +52,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT SAMEDICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
 endif()
 
 if(SAMEDICE_COMPAT)
+  add_subdirectory(abuse)
   add_subdirectory(acl)
   add_subdirectory(ascendc)
   add_subdirectory(cudnn)
@@ -66,6 +67,10 @@ endif()
 
 if(SAMEDICE_COMPAT AND TARGET PkgConfig::OpenBLAS AND NOT SAMEDICE_SANITIZE)
   add_subdirectory(docs)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL AND SAMEDICE_SHARED AND NOT SAMEDICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(frozen)
 endif()
 
 # The fuzz targets find little without a sanitizer.

@@ -1,10 +1,10 @@
-# Long runs, which CI leaves out. Included by the Makefile.
+# Long runs, which CI leaves out, and the record of what a release must keep. Included by the Makefile.
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS = -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -len_control=0 -rss_limit_mb=4096 \
   -artifact_prefix=build/corpus/
 FUZZ_ENVIRONMENT := SAMEDICE_QUIET=1 OMP_NUM_THREADS=1 ASAN_OPTIONS=allocator_may_return_null=1
 
-.PHONY: fuzz test-large
+.PHONY: fuzz test-large freeze
 
 # An input that breaks a promise is saved as build/corpus/crash-*.
 fuzz: $(PYTHON_PACKAGE)
@@ -22,3 +22,10 @@ fuzz: $(PYTHON_PACKAGE)
 test-large: $(PYTHON_PACKAGE)
 	$(VENV)/bin/python -m pytest --quiet tests/python/large.py
 	$(VENV)/bin/python benchmarks/python/growth.py
+
+# Records the public names and the known answers. Its diff must remove no line that was released.
+freeze: $(PYTHON_PACKAGE)
+	@tools/install-packages.sh $(TEST_PACKAGES)
+	$(call configure,test,$(TESTING) -DSAMEDICE_SIMT=ON)
+	$(call build,test,freeze_symbols)
+	$(VENV)/bin/python tests/python/frozen.py
