@@ -5,6 +5,7 @@ add_library(samedice_common OBJECT
   cpu/dispatch.cc
   cpu/dropout.cc
   cpu/dropout_bits.cc
+  cpu/dropout_walk.cc
   cpu/linear_cross_entropy.cc
   cpu/parallel.cc
   cpu/philox.cc
@@ -44,6 +45,8 @@ target_compile_options(samedice_common PRIVATE -fno-math-errno -fno-trapping-mat
 # The compiler vectorises the distributions' scalar definitions.
 set_source_files_properties(cpu/simd/random.cc PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
+# GCC would gather mask registers into vectors, to save cheap stores.
+set_source_files_properties(cpu/simd/dropout.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 # Lets the library inline its own exported functions, which is much of a small call's time.
 target_compile_options(samedice_common PRIVATE -fno-semantic-interposition)
 set_source_files_properties(ops/info.cc PROPERTIES

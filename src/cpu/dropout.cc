@@ -9,30 +9,35 @@
 namespace samedice::cpu {
 namespace {
 
-using Staging = std::array<double, DropoutWalk::tile>;
+using Staging = std::array<double, DecisionSink::usual>;
 
-// A tensor that is read in the order of the output's memory, a tile at most at a time.
-class Source {
+// A tensor that is read in the order of the output's memory.
+class Addend {
  public:
-  Source(const ConstView& view, const View& out) : view_(view), bytes_(size_of(view.dtype)) {
+  Addend(const ConstView& view, const View& out) : view_(view), bytes_(size_of(view.dtype)) {
     Axes<2> axes(out.shape, {&view.strides, &out.strides});
     axes.sort_by(1);
     axes_ = axes.joined<0>();
+    period_ = axes_.count() / (axes_.axis[0].strides[0] == 0 ? axes_.axis[0].size : 1);
   }
 
   // Elements [begin, begin + count) side by side: where they are, or gathered into `staging`.
   const void* read(std::int64_t begin, std::int64_t count, Staging& staging) const {
     const std::int64_t stride = axes_.inner().strides[0];
-    const void* found = staging.data();
-    axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
+    auto* const to = reinterpret_cast<char*>(staging.data());
+    const void* found = to;
+    std::int64_t filled = std::min(count, period_);
+    axes_.for_each_run(begin, filled, [&](auto at, std::int64_t done, std::int64_t length) {
       const void* from = static_cast<const char*>(view_.data) + at[0] * bytes_;
       if (length == count && stride == 1) {
         found = from;
       } else {
-        copy_run(from, stride, reinterpret_cast<char*>(staging.data()) + done * bytes_, 1, length,
-                 bytes_);
+        copy_run(from, stride, to + done * bytes_, 1, length, bytes_);
       }
     });
+    for (; filled < count; filled *= 2) {
+      std::memcpy(to + filled * bytes_, to, std::min(filled, count - filled) * bytes_);
+    }
     return found;
   }
 
@@ -40,18 +45,63 @@ class Source {
   const ConstView& view_;
   std::int64_t bytes_;
   Axes<1> axes_;
+  std::int64_t period_;  // after so many elements, a broadcast one repeats
 };
 
-// Applies decisions to a range of the values.
-class ValueWriter {
+// For a `begin` on a byte; a last, partial byte gets zeros above its bits.
+void store_bits(std::uint8_t* mask, std::int64_t begin, std::int64_t count,
+                const std::uint8_t* bits) {
+  std::memcpy(mask + begin / 8, bits, count / 8);
+  if (count % 8 != 0) mask[(begin + count) / 8] = bits[count / 8] & ((1 << count % 8) - 1);
+}
+
+// For any `begin`, into a zeroed mask. Another thread may own the rest of the two end bytes.
+void merge_bits(std::uint8_t* mask, std::int64_t begin, std::int64_t count,
+                const std::uint8_t* bits) {
+  std::uint8_t shifted[DecisionSink::usual / 8 + bit_slack] = {};
+  const std::int64_t end = begin % 8 + count;
+  append_bits(shifted, begin % 8, bits, 0, count);
+  const std::int64_t last = (end - 1) / 8;
+  shifted[last] &= 0xFF >> (7 - (end - 1) % 8);
+  mask += begin / 8;
+  __atomic_fetch_or(mask, shifted[0], __ATOMIC_RELAXED);
+  __atomic_fetch_or(mask + last, shifted[last], __ATOMIC_RELAXED);
+  if (last > 1) std::memcpy(mask + 1, shifted + 1, last - 1);
+}
+
+class MaskWriter final : public DecisionSink {
+ public:
+  MaskWriter(std::uint8_t* mask, bool in_order) : mask_(mask), in_order_(in_order) {}
+
+  bool stages() const override { return !in_order_; }
+
+  bool take(std::int64_t begin, std::int64_t count, const std::uint8_t* bits,
+            const PortableDraw* /*next*/) const override {
+    (in_order_ ? store_bits : merge_bits)(mask_, begin, count, bits);
+    return false;
+  }
+
+ private:
+  std::uint8_t* mask_;
+  bool in_order_;
+};
+
+// Applies decisions to the values, and stores them in order in `mask` unless that is null.
+class ValueWriter final : public DecisionSink {
  public:
   // `axes` walks the input and the output.
-  ValueWriter(const plan::Dropout::Values& values, const Axes<2>& axes)
+  ValueWriter(const plan::Dropout::Values& values, const Axes<2>& axes, std::uint8_t* mask)
       : values_(values),
         axes_(axes),
-        apply_(kernel_for(values.input.dtype, values.out.dtype)),
+        mask_(mask),
         options_{values.scaling, axes.inner().size >= 256 && axes.inner().strides[1] == 1 &&
                                      worth_streaming(values.out, values.input.data)} {
+    const auto input = static_cast<int>(values.input.dtype);
+    const auto out = static_cast<int>(values.out.dtype);
+    const auto& kernels = active_kernels<DropoutKernels>();
+    apply_ = kernels.apply[input][out];
+    if (apply_ == nullptr) apply_ = kernels_for<DropoutKernels, Isa::plain>().apply[input][out];
+    if (input == out) apply_and_draw_ = kernels.apply_and_draw[input];
     if (values.bias) bias_.emplace(*values.bias, values.out);
     if (values.residual) {
       residual_.emplace(*values.residual, values.out);
@@ -59,8 +109,17 @@ class ValueWriter {
     }
   }
 
-  void operator()(std::int64_t begin, std::int64_t count, const std::uint8_t* bits) const {
+  bool stages() const override {
+    return bias_ || residual_ || axes_.inner().strides != Offsets<2>{1, 1};
+  }
+
+  bool take(std::int64_t begin, std::int64_t count, const std::uint8_t* bits,
+            const PortableDraw* next) const override {
+    if (mask_ != nullptr) store_bits(mask_, begin, count, bits);
     const Offsets<2> strides = axes_.inner().strides;
+    bool draws = apply_and_draw_ != nullptr && next != nullptr && next->list.rounds == 10 &&
+                 next->list.blocks % DropoutKernels::list_step == 0 &&
+                 8 * next->list.blocks >= count;
     axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
       alignas(64) Staging input, bias, residual, out;
       void* to = element(values_.out, at[1]);
@@ -72,66 +131,36 @@ class ValueWriter {
         copy_run(run.input, strides[0], input.data(), 1, length, size_of(values_.input.dtype));
         run.input = input.data();
       }
-      apply_(run, bits, done, options_);
+      draws = draws && length == count;
+      draws ? apply_and_draw_(run, bits, options_, *next) : apply_(run, bits, done, options_);
       if (strides[1] != 1) copy_run(run.out, 1, to, strides[1], length, size_of(values_.out.dtype));
     });
+    return draws;
   }
 
  private:
-  static DropoutKernels::Apply kernel_for(DType input, DType out) {
-    const auto pick = [&](const DropoutKernels& kernels) {
-      return kernels.apply[static_cast<int>(input)][static_cast<int>(out)];
-    };
-    const DropoutKernels::Apply best = pick(active_kernels<DropoutKernels>());
-    return best != nullptr ? best : pick(kernels_for<DropoutKernels, Isa::plain>());
-  }
-
   const plan::Dropout::Values& values_;
   Axes<2> axes_;
-  std::optional<Source> bias_, residual_;
+  std::uint8_t* mask_;
+  std::optional<Addend> bias_, residual_;
   DropoutKernels::Apply apply_;
+  DropoutKernels::ApplyAndDraw apply_and_draw_ = nullptr;
   ApplyOptions options_;
 };
 
-// For a `begin` on a byte; a last, partial byte gets zeros above its bits.
-void store_bits(std::uint8_t* mask, std::int64_t begin, std::int64_t count,
-                const std::uint8_t* bits) {
-  // The constant size makes the usual case a few moves instead of a call.
-  if (count == DropoutWalk::tile) {
-    std::memcpy(mask + begin / 8, bits, DropoutWalk::tile / 8);
-    return;
-  }
-  std::memcpy(mask + begin / 8, bits, count / 8);
-  if (count % 8 != 0) mask[(begin + count) / 8] = bits[count / 8] & ((1 << count % 8) - 1);
-}
-
-// For any `begin`, into a zeroed mask. Another thread may own the rest of the two end bytes.
-void merge_bits(std::uint8_t* mask, std::int64_t begin, std::int64_t count,
-                const std::uint8_t* bits) {
-  std::uint8_t shifted[DropoutWalk::tile / 8 + bit_slack] = {};
-  const std::int64_t end = begin % 8 + count;
-  append_bits(shifted, begin % 8, bits, 0, count);
-  const std::int64_t last = (end - 1) / 8;
-  shifted[last] &= 0xFF >> (7 - (end - 1) % 8);
-  mask += begin / 8;
-  __atomic_fetch_or(mask, shifted[0], __ATOMIC_RELAXED);
-  __atomic_fetch_or(mask + last, shifted[last], __ATOMIC_RELAXED);
-  if (last > 1) std::memcpy(mask + 1, shifted + 1, last - 1);
+std::size_t used_bytes(const plan::Dropout& plan) {
+  return math::ceil_div<std::size_t>(element_count(plan.mask_shape), 8);
 }
 
 void zero_padding(const plan::Dropout& plan) {
-  const auto used = math::ceil_div<std::size_t>(element_count(plan.mask_shape), 8);
-  std::fill(plan.mask.begin() + static_cast<std::ptrdiff_t>(used), plan.mask.end(), 0);
+  std::ranges::fill(plan.mask.subspan(used_bytes(plan)), 0);
 }
 
 void write_mask(const plan::Dropout& plan) {
-  const DropoutWalk walk(plan.rule, nullptr, plan.positions.first,
+  const DropoutWalk walk(plan.rule, {}, plan.positions.first,
                          Axes<1>(plan.mask_shape, {&plan.positions.strides}).joined<0>());
-  if (!walk.in_order()) std::fill(plan.mask.begin(), plan.mask.end(), 0);
-  const auto put = walk.in_order() ? store_bits : merge_bits;
-  walk.run([&](std::int64_t begin, std::int64_t count, const std::uint8_t* bits) {
-    put(plan.mask.data(), begin, count, bits);
-  });
+  if (!walk.in_order()) std::ranges::fill(plan.mask, 0);
+  walk.run(MaskWriter(plan.mask.data(), walk.in_order()));
   zero_padding(plan);
 }
 
@@ -143,13 +172,10 @@ bool write_values(const plan::Dropout& plan, const std::uint8_t* stored,
   if (element_count(plan.shape) == 0) return !with_mask;
   Axes<3> axes(plan.shape, {&values.input.strides, &values.out.strides, &positions.strides});
   const bool permuted = axes.sort_by(1);
-  const DropoutWalk walk(plan.rule, stored, positions.first, axes.joined<2>());
+  const DropoutWalk walk(plan.rule, {stored, stored != nullptr ? used_bytes(plan) : 0},
+                         positions.first, axes.joined<2>());
   if (with_mask && (permuted || !walk.in_order() || plan.mask_shape != plan.shape)) return false;
-  const ValueWriter writer(values, axes.joined<0, 1>());
-  walk.run([&](std::int64_t begin, std::int64_t count, const std::uint8_t* bits) {
-    writer(begin, count, bits);
-    if (with_mask) store_bits(plan.mask.data(), begin, count, bits);
-  });
+  walk.run(ValueWriter(values, axes.joined<0, 1>(), with_mask ? plan.mask.data() : nullptr));
   if (with_mask) zero_padding(plan);
   return true;
 }

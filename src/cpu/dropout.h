@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "cpu/block_list.h"
 #include "cpu/dispatch.h"
 #include "math/dropout.h"
 #include "plan/dropout.h"
@@ -24,17 +25,22 @@ struct ApplyOptions {
   bool stream;
 };
 
+// Asks for one byte of portable decisions for each block of a list.
+struct PortableDraw {
+  const math::KeepRule& rule;
+  const BlockList& list;
+  std::uint8_t* bits;
+};
+
+// The number in the stream of the block at a list's base.
+SAMEDICE_INLINE std::uint64_t first_index(const BlockList& list) {
+  return list.base.low - math::PortableStream{}.counter(math::Use::dropout_upper, 0).low;
+}
+
 // The deciding kernels may write up to bit_slack bytes more than asked, except to a plane
 // whose thread count is a multiple of 256.
 struct DropoutKernels {
-  // One byte for each of `blocks` blocks, from block `first`. Their low 32 bits must not wrap.
-  void (*portable)(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
-                   std::uint8_t* bits);
-  // The same for groups of `group` blocks; the i-th begins at block base + list[i], where base is a
-  // multiple of 2^32.
-  void (*portable_list)(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                        std::int64_t groups, std::uint8_t* bits);
-  std::int64_t group;
+  void (*portable)(const PortableDraw& draw);
   // rule.grid.width bits for each of `threads` threads, from thread `first`, starting at `step`.
   // Width 1 writes the bits of a block's four words to four planes, `plane` bytes apart.
   void (*grid)(const math::KeepRule& rule, std::int64_t step, std::int64_t first,
@@ -45,6 +51,14 @@ struct DropoutKernels {
                          const ApplyOptions& options);
   // By input and output DType. Null leaves the pair to the plain path.
   Apply apply[4][4];
+
+  // Both stages at once, so that memory is busy while Philox runs: a list of 10 rounds and a
+  // multiple of `list_step` blocks, and a run of whole words of bits, at most as long. By the DType
+  // of all tensors; may be null.
+  static constexpr std::int64_t list_step = 48;
+  using ApplyAndDraw = void (*)(const ApplyRun& run, const std::uint8_t* bits,
+                                const ApplyOptions& options, const PortableDraw& draw);
+  ApplyAndDraw apply_and_draw[4];
 };
 SAMEDICE_DECLARE_KERNELS(DropoutKernels);
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <new>
 
-#include "cpu/philox.h"
-
 namespace samedice::cpu {
 namespace {
 
@@ -31,17 +29,12 @@ std::int64_t DropoutBits::generate_grid(std::int64_t position, std::int64_t coun
 }
 
 void DropoutBits::generate(std::int64_t position, std::int64_t count, std::uint8_t* bits) const {
-  if (stored_ != nullptr) {
-    std::memcpy(bits, stored_ + position / 8, bytes_for(count));
+  if (!stored_.empty()) {
+    std::memcpy(bits, stored_.data() + position / 8, bytes_for(count));
   } else if (rule_.kind == Kind::portable) {
-    for (std::int64_t done = 0, bytes = bytes_for(count); done < bytes;) {
-      const std::int64_t first = position / 8 + done;
-      const std::int64_t blocks =
-          std::min(bytes - done,
-                   blocks_before_carry(rule_.portable.counter(math::Use::dropout_upper, first)));
-      kernels_.portable(rule_, first, blocks, bits + done);
-      done += blocks;
-    }
+    Axes<1> run;
+    run.axis[run.rank++] = {count, {1}};
+    read_portable(bits, run, position, 0, count);
   } else if (rule_.kind == Kind::grid) {
     // A turn of the grid ends on a multiple of 256 elements, so each piece starts on a byte.
     for (std::int64_t done = 0; done < count;) {
@@ -59,7 +52,7 @@ void DropoutBits::generate(std::int64_t position, std::int64_t count, std::uint8
 // (152 kB for the largest named GPU) saves three quarters of the Philox work.
 bool DropoutBits::refill_period(std::int64_t position, std::int64_t ahead) {
   const std::int64_t threads = rule_.grid.threads;
-  if (stored_ != nullptr || rule_.kind != Kind::grid || rule_.grid.width != 1) return false;
+  if (!stored_.empty() || rule_.kind != Kind::grid || rule_.grid.width != 1) return false;
   if (ahead <= threads || threads > 1 << 20) return false;
   if (!period_) period_.reset(new (std::nothrow) std::uint8_t[threads / 2 + bit_slack]());
   if (!period_) return false;
@@ -94,39 +87,36 @@ void DropoutBits::append(std::uint8_t* to, std::int64_t at, std::int64_t positio
   }
 }
 
-void DropoutBits::append_soon(std::uint8_t* to, std::int64_t at, std::int64_t position,
-                              std::int64_t count) {
-  const std::int64_t group = kernels_.group;
-  const std::int64_t first = position >> 3;
-  const std::int64_t end = (position + count + 7) >> 3;
-  const std::int64_t base = first >> 32 << 32;
-  const bool listed =
-      stored_ == nullptr && rule_.kind == Kind::portable && end + group - base <= 0xFFFFFFFF;
-  if (!listed || base != base_ || run_count_ == most_runs ||
-      (group_count_ + 1) * group + end - first > most_blocks) {
-    flush(to);
-  }
-  if (!listed) return append(to, at, position, count, count);
-  const std::int64_t first_bit = 8 * group * group_count_ + (position & 7);
-  base_ = base;
-  const std::int64_t start = run_count_ == 0 ? at : runs_[0].at;
-  packed_ = packed_ && first_bit == at - start && ((position | at) & 7) == 0;
-  runs_[run_count_++] = {at, first_bit, count};
-  std::int64_t groups = group_count_;
-  for (std::int64_t block = first; block < end; block += group)
-    groups_[groups++] = math::low_word(block);
-  group_count_ = groups;
+void DropoutBits::read_portable(std::uint8_t* to, const Axes<1>& positions, std::int64_t first,
+                                std::int64_t begin, std::int64_t end) const {
+  ListedBits listed(rule_.portable, BlockList::capacity);
+  std::int64_t at = 0;
+  const auto flush = [&] {
+    at += listed.draw(to, at, [&](const BlockList& list, std::uint8_t* bits) {
+      kernels_.portable({rule_, list, bits});
+    });
+  };
+  for_each_stream_run(positions, first, begin, end,
+                      [&](auto position, auto count) { listed.add(position, count, flush); });
+  flush();
 }
 
-void DropoutBits::flush(std::uint8_t* to) {
-  if (run_count_ == 0) return;
-  kernels_.portable_list(rule_, base_, groups_, group_count_,
-                         packed_ ? to + runs_[0].at / 8 : listed_);
-  for (std::int64_t i = 0; !packed_ && i < run_count_; ++i) {
-    append_bits(to, runs_[i].at, listed_, runs_[i].first_bit, runs_[i].count);
+void DropoutBits::read(std::uint8_t* to, const Axes<1>& positions, std::int64_t first,
+                       std::int64_t begin, std::int64_t end) {
+  if (stored_.empty() && rule_.kind == Kind::portable) {
+    return read_portable(to, positions, first, begin, end);
   }
-  run_count_ = group_count_ = 0;
-  packed_ = true;
+  // Away from its end, a stored mask has slack of its own.
+  const std::int64_t safe_bits = 8 * (std::ssize(stored_) - bit_slack);
+  std::int64_t at = 0;
+  for_each_stream_run(positions, first, begin, end, [&](auto position, auto count) {
+    if (position + count <= safe_bits) {
+      append_bits(to, at, stored_.data(), position, count);
+    } else {
+      append(to, at, position, count, count);
+    }
+    at += count;
+  });
 }
 
 bool DropoutBits::one(std::int64_t position, std::int64_t ahead) {

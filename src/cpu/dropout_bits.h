@@ -1,20 +1,97 @@
 // One thread's supply of dropout decisions, by position in the stream or in a stored mask.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <utility>
 
+#include "cpu/axes.h"
 #include "cpu/bits.h"
 #include "cpu/dropout.h"
 
 namespace samedice::cpu {
 
+// Calls visit(position, count) for each run of neighbours in elements [begin, end) of a walk.
+template <class Visit>
+void for_each_stream_run(const Axes<1>& positions, std::int64_t first, std::int64_t begin,
+                         std::int64_t end, const Visit& visit) {
+  const std::int64_t stride = positions.inner().strides[0];
+  positions.for_each_run(begin, end - begin, [&](auto at, auto, std::int64_t length) {
+    if (stride == 1) return visit(first + at[0], length);
+    for (std::int64_t i = 0; i < length; ++i) visit(first + at[0] + i * stride, 1);
+  });
+}
+
+// Runs of portable decisions that wait to be drawn together.
+class ListedBits {
+ public:
+  ListedBits(const math::PortableStream& stream, std::int64_t most_blocks) : stream_(stream) {
+    list_.limit = most_blocks;
+    list_.key = stream.seed;
+    list_.rounds = stream.rounds;
+  }
+
+  // Lists decisions from `position` on. flush() is called for room, and must call draw().
+  template <class Flush>
+  void add(std::int64_t position, std::int64_t count, const Flush& flush) {
+    while (count > 0) {
+      const std::int64_t skip = position & 7;
+      const std::int64_t range = list_.range_count;
+      const std::int64_t blocks = list_.add(
+          stream_.counter(math::Use::dropout_upper, position >> 3), (skip + count + 7) >> 3);
+      if (blocks == 0) {
+        flush();
+        continue;
+      }
+      const std::int64_t taken = std::min(count, 8 * blocks - skip);
+      runs_[range] = {static_cast<std::int32_t>(8 * (list_.blocks - blocks) + skip),
+                      static_cast<std::int32_t>(taken)};
+      count_ += taken;
+      position += taken;
+      count -= taken;
+    }
+  }
+
+  // Appends what is listed at bit `at` of a buffer with slack, and returns how many bits that was.
+  // kernel(list, bytes) draws them.
+  template <class Kernel>
+  std::int64_t draw(std::uint8_t* to, std::int64_t at, const Kernel& kernel) {
+    if (list_.blocks == 0) return 0;
+    const Run last = runs_[list_.range_count - 1];
+    if (at % 8 == 0 && last.first_bit + last.count == count_) {
+      kernel(list_, to + at / 8);
+    } else {
+      alignas(64) std::uint8_t drawn[BlockList::capacity + bit_slack];
+      std::memset(drawn + list_.blocks, 0, bit_slack);
+      kernel(list_, drawn);
+      for (const Run& run : std::span(runs_, list_.range_count)) {
+        append_bits(to, at, drawn, run.first_bit, run.count);
+        at += run.count;
+      }
+    }
+    list_.clear();
+    return std::exchange(count_, 0);
+  }
+
+ private:
+  // Where a range's decisions are among the bits of the whole list.
+  struct Run {
+    std::int32_t first_bit, count;
+  };
+
+  math::PortableStream stream_;
+  BlockList list_;
+  Run runs_[BlockList::most_ranges];
+  std::int64_t count_ = 0;
+};
+
 class DropoutBits {
  public:
-  static constexpr std::int64_t most_at_once = 3072;
-
   // With a `stored` mask the rule is not used.
-  DropoutBits(const DropoutKernels& kernels, const math::KeepRule& rule, const std::uint8_t* stored)
+  DropoutBits(const DropoutKernels& kernels, const math::KeepRule& rule,
+              std::span<const std::uint8_t> stored)
       : kernels_(kernels), rule_(rule), stored_(stored) {}
 
   // Appends `count` decisions, from `position` on, at bit `at` of a buffer with slack. `ahead`
@@ -22,23 +99,26 @@ class DropoutBits {
   void append(std::uint8_t* to, std::int64_t at, std::int64_t position, std::int64_t count,
               std::int64_t ahead);
 
-  // The same, but a short run may wait for flush(), to share a kernel call with those after it.
-  // All runs up to then must go to one buffer, in order.
-  void append_soon(std::uint8_t* to, std::int64_t at, std::int64_t position, std::int64_t count);
-  void flush(std::uint8_t* to);
+  // Fills a buffer with slack with the decisions of elements [begin, end) of a walk.
+  void read(std::uint8_t* to, const Axes<1>& positions, std::int64_t first, std::int64_t begin,
+            std::int64_t end);
 
   bool one(std::int64_t position, std::int64_t ahead);
 
  private:
+  static constexpr std::int64_t most_at_once = 3072;
+
   void refill(std::int64_t position, std::int64_t ahead);
   bool refill_period(std::int64_t position, std::int64_t ahead);
+  void read_portable(std::uint8_t* to, const Axes<1>& positions, std::int64_t first,
+                     std::int64_t begin, std::int64_t end) const;
   // `position` is a multiple of 8.
   void generate(std::int64_t position, std::int64_t count, std::uint8_t* bits) const;
   std::int64_t generate_grid(std::int64_t position, std::int64_t count, std::uint8_t* bits) const;
 
   const DropoutKernels& kernels_;
   const math::KeepRule& rule_;
-  const std::uint8_t* stored_;
+  std::span<const std::uint8_t> stored_;
 
   // Decisions [window_begin_, window_end_) are at window_, which is small_ or period_.
   const std::uint8_t* window_ = nullptr;
@@ -46,20 +126,6 @@ class DropoutBits {
   std::int64_t window_end_ = 0;
   std::uint8_t small_[most_at_once / 8 + bit_slack] = {};
   std::unique_ptr<std::uint8_t[]> period_;
-
-  // Runs that wait, and the groups of blocks they need, which begin at base_ + groups_[i].
-  struct Waiting {
-    std::int64_t at, first_bit, count;
-  };
-  static constexpr std::int64_t most_runs = 48;
-  static constexpr std::int64_t most_blocks = most_at_once / 8 + 16;
-  Waiting runs_[most_runs];
-  std::uint32_t groups_[most_blocks];
-  std::uint8_t listed_[most_blocks + bit_slack] = {};
-  std::int64_t run_count_ = 0;
-  std::int64_t group_count_ = 0;
-  std::int64_t base_ = 0;
-  bool packed_ = true;  // whether the groups' bits fall where the runs want them
 };
 
 }  // namespace samedice::cpu

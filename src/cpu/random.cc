@@ -4,8 +4,10 @@
 #include <span>
 
 #include "cpu/axes.h"
+#include "cpu/boxes.h"
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
+#include "cpu/vectorized.h"
 #include "math/convert.h"
 #include "plan/dtypes.h"
 
@@ -13,53 +15,47 @@ namespace samedice::cpu {
 namespace {
 
 using Deal = plan::Random::Deal;
-constexpr std::int64_t capacity = BlockList::capacity;
 
 // Neighbours in the stream: where the first is in the stream, the output and the probabilities.
 struct Run {
   std::int64_t position, out, p, length;
 };
 
+// The tensors that are walked together.
+constexpr int in_stream = 0, in_out = 1, in_p = 2, in_staging = 3;
+
 // Collects blocks until a tile is full, then draws them and hands out their values.
 class Writer {
  public:
-  Writer(const RandomKernels& kernels, const plan::Random& plan, const Offsets<3>& strides)
+  // The output and the probabilities are at `out` and `p`, with the types that the plan gives.
+  Writer(const RandomKernels& kernels, const plan::Random& plan, void* out, const void* p)
       : kernels_(kernels),
         plan_(plan),
-        out_stride_(strides[1]),
-        p_stride_(strides[2]),
+        out_(static_cast<char*>(out)),
+        p_(static_cast<const char*>(p)),
+        bytes_(size_of(plan.out.dtype)),
         per_block_(plan.distribution.per_block()) {
+    list_.limit = tile_blocks;
     list_.key = plan.seed;
     list_.rounds = plan.rounds;
     list_.counts_high = plan.deal != Deal::portable;
-    list_.bytes_per_block = (plan.deal == Deal::grid ? 1 : per_block_) * size_of(plan.out.dtype);
   }
 
-  void write(const Run& run) { plan_.deal == Deal::grid ? write_grid(run) : write_in_order(run); }
-
-  void flush() {
-    if (list_.blocks == 0) return;
-    const plan::Distribution& distribution = plan_.distribution;
-    list_.destination = element(plan_.out, pieces_[0].out);
-    for (int k = 0; k < (distribution.portable ? distribution.words : 1); ++k) {
-      const math::PortableStream origin{};
-      kernels_.draw(list_, origin.counter(distribution.uses[k], 0).low, words_.use[k]);
-    }
-    if (plan_.probabilities) decide();
-    const std::int64_t count = list_.blocks * per_block_;
-    if (pieces_[0].length == count && out_stride_ == 1) {
-      kernels_.values(distribution, words_from(0), count, element(plan_.out, pieces_[0].out));
-    } else if (plan_.deal == Deal::portable && out_stride_ == 1 && count >= 64 * piece_count_ &&
-               distribution.kind != plan::Distribution::Kind::normal) {
-      for (const Piece& piece : std::span(pieces_, piece_count_)) {
-        kernels_.values(distribution, words_from(piece.value), piece.length,
-                        element(plan_.out, piece.out));
+  // Elements [begin, end) of a walk that starts at this position.
+  void write(const Axes<3>& axes, std::int64_t position, std::int64_t begin, std::int64_t end) {
+    const Offsets<3> strides = axes.inner().strides;
+    out_stride_ = strides[in_out];
+    p_stride_ = strides[in_p];
+    axes.for_each_run(begin, end - begin, [&](auto at, auto, std::int64_t length) {
+      // In a shard one column wide, no two elements are neighbours.
+      const std::int64_t together = strides[in_stream] == 1 ? length : 1;
+      for (std::int64_t i = 0; i < length; i += together) {
+        const Run run{position + at[in_stream] + i * strides[in_stream],
+                      at[in_out] + i * out_stride_, at[in_p] + i * p_stride_, together};
+        plan_.deal == Deal::grid ? write_grid(run) : write_in_order(run);
       }
-    } else {
-      kernels_.values(distribution, words_from(0), count, values_);
-      hand_out();
-    }
-    list_.blocks = list_.range_count = piece_count_ = 0;
+    });
+    flush();
   }
 
  private:
@@ -67,16 +63,45 @@ class Writer {
   struct Piece {
     std::int64_t value, out, p, length;
   };
+  static constexpr std::int64_t most_pieces = 256;
+
+  void flush() {
+    if (list_.blocks == 0) return;
+    const plan::Distribution& distribution = plan_.distribution;
+    char* const first_out = out_ + pieces_[0].out * bytes_;
+    const Destination destination{first_out, (plan_.deal == Deal::grid ? 1 : per_block_) * bytes_};
+    for (int k = 0; k < (distribution.portable ? distribution.words : 1); ++k) {
+      const math::PortableStream origin{};
+      kernels_.draw(list_, origin.counter(distribution.uses[k], 0).low, words_.use[k], destination);
+    }
+    if (plan_.probabilities) decide();
+    const std::int64_t count = list_.blocks * per_block_;
+    if (pieces_[0].length == count && out_stride_ == 1) {
+      kernels_.values(distribution, words_from(0), count, first_out);
+    } else if (plan_.deal == Deal::portable && out_stride_ == 1 && count >= 64 * piece_count_ &&
+               distribution.kind != plan::Distribution::Kind::normal) {
+      for (const Piece& piece : std::span(pieces_, piece_count_)) {
+        kernels_.values(distribution, words_from(piece.value), piece.length,
+                        out_ + piece.out * bytes_);
+      }
+    } else {
+      kernels_.values(distribution, words_from(0), count, values_);
+      hand_out();
+    }
+    list_.clear();
+    piece_count_ = 0;
+  }
 
   TileWords words_from(std::int64_t first) const {
     return {{words_.use[0] + first, words_.use[1] + first, words_.use[2] + first}};
   }
 
-  // Returns the place of their first value.
-  std::int64_t add_blocks(math::Counter first, std::int64_t blocks) {
-    list_.ranges[list_.range_count++] = {first, blocks};
-    list_.blocks += blocks;
-    return (list_.blocks - blocks) * per_block_;
+  // Lists up to `wanted` blocks, with room for their pieces, and returns how many.
+  std::int64_t add_blocks(math::Counter first, std::int64_t wanted) {
+    for (;; flush()) {
+      const std::int64_t blocks = piece_count_ + 4 <= most_pieces ? list_.add(first, wanted) : 0;
+      if (blocks > 0) return blocks;
+    }
   }
 
   void add_piece(std::int64_t value, const Run& run, std::int64_t done, std::int64_t length) {
@@ -96,13 +121,13 @@ class Writer {
     for (std::int64_t done = 0; done < run.length;) {
       const auto position = static_cast<std::uint64_t>(run.position + done);
       const auto skip = static_cast<std::int64_t>(position % 4);
-      const std::int64_t length = std::min(run.length - done, 4 * (capacity - list_.blocks) - skip);
       const math::Counter first = plan_.deal == Deal::portable
                                       ? math::Counter{position / 4, plan_.offset}
                                       : math::Counter{plan_.offset / 4, position / 4};
-      add_piece(add_blocks(first, (skip + length + 3) / 4) + skip, run, done, length);
+      const std::int64_t blocks = add_blocks(first, (skip + run.length - done + 3) >> 2);
+      const std::int64_t length = std::min(run.length - done, 4 * blocks - skip);
+      add_piece(4 * (list_.blocks - blocks) + skip, run, done, length);
       done += length;
-      if (list_.blocks == capacity) flush();
     }
   }
 
@@ -134,8 +159,8 @@ class Writer {
       end = begin + stop - thread;
     }
     while (thread < stop) {
-      const std::int64_t blocks = std::min(stop - thread, capacity - list_.blocks);
-      const std::int64_t value = add_blocks(stream.counter(thread, step), blocks);
+      const std::int64_t blocks = add_blocks(stream.counter(thread, step), stop - thread);
+      const std::int64_t value = (list_.blocks - blocks) * per_block_;
       for (std::int64_t turn = 0; turn < per_block_; ++turn) {
         const std::int64_t start = turn * threads + thread;
         const std::int64_t first = std::max(begin, start);
@@ -144,7 +169,6 @@ class Writer {
         add_piece(value + (first - start) * per_block_ + turn, run, done + first - begin, length);
       }
       thread += blocks;
-      if (list_.blocks == capacity) flush();
     }
     return end - begin;
   }
@@ -152,7 +176,7 @@ class Writer {
   void decide() {
     const ConstView& p = *plan_.probabilities;
     for (const Piece& piece : std::span(pieces_, piece_count_)) {
-      const void* packed = element(p, piece.p);
+      const void* packed = p_ + piece.p * size_of(p.dtype);
       if (p_stride_ != 1) {
         copy_run(packed, p_stride_, values_, 1, piece.length, size_of(p.dtype));
         packed = values_;
@@ -163,11 +187,11 @@ class Writer {
   }
 
   void hand_out() {
-    const std::int64_t bytes = size_of(plan_.out.dtype);
+    const std::int64_t bytes = bytes_;
     const std::int64_t stride = plan_.deal == Deal::grid ? per_block_ : 1;
     for (const Piece& piece : std::span(pieces_, piece_count_)) {
       const char* from = values_ + piece.value * bytes;
-      void* to = element(plan_.out, piece.out);
+      void* to = out_ + piece.out * bytes;
       if (stride > 1 && out_stride_ == 1) {
         kernels_.gather(from, stride, bytes, piece.length, to);
       } else {
@@ -178,41 +202,65 @@ class Writer {
 
   const RandomKernels& kernels_;
   const plan::Random& plan_;
-  std::int64_t out_stride_, p_stride_;
-  std::int64_t per_block_;
+  char* out_;
+  const char* p_;
+  std::int64_t bytes_, per_block_;
+  std::int64_t out_stride_ = 1, p_stride_ = 1;
   math::GridLaunch launch_{};
   BlockList list_;
   std::int64_t piece_count_ = 0;
-  Piece pieces_[4 * capacity];
+  Piece pieces_[most_pieces];
   WordTile words_;
-  alignas(64) char values_[4 * capacity * sizeof(double)];
+  alignas(64) char values_[4 * tile_blocks * sizeof(double)];
 };
+
+// For an output, or probabilities, whose memory does not run along the stream: `across` says which.
+void write_permuted(const RandomKernels& kernels, const plan::Random& plan, Axes<3> axes,
+                    int across, int threads) {
+  constexpr std::int64_t box_bytes = 32 << 10;
+  const std::int64_t bytes = size_of(plan.out.dtype);
+  const std::int64_t p_bytes = plan.probabilities ? size_of(plan.probabilities->dtype) : 0;
+  axes.sort_by(across);
+  const Boxes<3> boxes(
+      axes, balanced_extents(axes, in_stream, across, box_bytes / std::max(bytes, p_bytes)));
+  parallel_for(boxes.count(), threads, Schedule::even, [&](int, auto begin, auto end) {
+    alignas(64) char values[box_bytes], p[box_bytes];
+    Writer writer(kernels, plan, values, p);
+    for (std::int64_t i = begin; i < end; ++i) {
+      const Box<3> box = boxes[i];
+      if (plan.probabilities) {
+        copy_box(element(*plan.probabilities, box.corner[in_p]), p,
+                 box.axes.joined<in_p, in_staging>(), p_bytes);
+      }
+      writer.write(box.axes.joined<in_stream, in_staging, in_staging>(),
+                   plan.positions.first + box.corner[in_stream], 0, box.axes.count());
+      copy_box(values, element(plan.out, box.corner[in_out]), box.axes.joined<in_staging, in_out>(),
+               bytes);
+    }
+  });
+}
 
 }  // namespace
 
 void random(const plan::Random& plan) {
   const auto& kernels = active_kernels<RandomKernels>();
   if (plan.out.size() == 0) return;
-  const Dims& p_strides = plan.probabilities ? plan.probabilities->strides : plan.out.strides;
-  Axes<3> all(plan.out.shape, {&plan.positions.strides, &plan.out.strides, &p_strides});
-  all.sort_by(0);
-  const Axes<3> axes = all.joined<0, 1, 2>();
-  const Offsets<3> strides = axes.inner().strides;
+  const ConstView p = plan.probabilities.value_or(plan.out);
+  Axes<3> all(plan.out.shape, {&plan.positions.strides, &plan.out.strides, &p.strides});
+  all.sort_by(in_stream);
+  const Axes<3> axes = all.joined<in_stream, in_out, in_p>();
   const std::int64_t count = axes.count();
-  constexpr std::int64_t unit = 4 * capacity;
-  parallel_for(math::ceil_div(count, unit), threads_for(count, 1 << 14), Schedule::even,
+  const int threads = threads_for(count, 1 << 14);
+  for (const int across : {in_out, in_p}) {
+    if (axes.inner().strides[across] != 0 && next_axis(axes, across) != axes.rank - 1) {
+      return write_permuted(kernels, plan, axes, across, threads);
+    }
+  }
+  constexpr std::int64_t unit = 4 * tile_blocks;
+  parallel_for(math::ceil_div(count, unit), threads, Schedule::even,
                [&](int, std::int64_t begin, std::int64_t end) {
-                 Writer writer(kernels, plan, strides);
-                 const auto write = [&](auto at, auto, std::int64_t length) {
-                   // In a shard one column wide, no two elements are neighbours.
-                   const std::int64_t together = strides[0] == 1 ? length : 1;
-                   for (std::int64_t i = 0; i < length; i += together) {
-                     writer.write({plan.positions.first + at[0] + i * strides[0],
-                                   at[1] + i * strides[1], at[2] + i * strides[2], together});
-                   }
-                 };
-                 axes.for_each_run(begin * unit, std::min(end * unit, count) - begin * unit, write);
-                 writer.flush();
+                 Writer(kernels, plan, plan.out.data, p.data)
+                     .write(axes, plan.positions.first, begin * unit, std::min(end * unit, count));
                });
 }
 
@@ -235,7 +283,11 @@ std::optional<double> bad_probability(const ConstView& p) {
       const auto good = [&](std::int64_t i) { return (value(i) >= 0 ? value(i) : 2) <= 1; };
       // Without an early exit, this loop vectorises.
       int all_good = 1;
-      for (std::int64_t i = 0; i < length; ++i) all_good &= good(i);
+      vectorized(length, [&] {
+        int so_far = 1;
+        for (std::int64_t i = 0; i < length; ++i) so_far &= good(i);
+        all_good = so_far;
+      });
       for (std::int64_t i = 0; !all_good && !found; ++i) {
         if (!good(i)) found = value(i);
       }

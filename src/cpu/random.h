@@ -2,41 +2,25 @@
 
 #include <cstdint>
 
+#include "cpu/block_list.h"
 #include "cpu/dispatch.h"
-#include "math/philox.h"
 #include "plan/random.h"
 
 namespace samedice::cpu {
 
-// Philox blocks that are drawn together. They need not be neighbours, so the short rows of a shard
-// fill vectors as well as one long row does.
-struct BlockList {
-  static constexpr std::int64_t capacity = 192;
-  // Kernels work in whole vectors, and may run this many blocks past the last.
-  static constexpr std::int64_t slack = 8;
-
-  struct Range {
-    math::Counter first;
-    std::int64_t blocks;
-  };
-  std::uint64_t key = 0;
-  int rounds = 10;
-  // Which half of the counter grows within a range: the high one in a GPU's 10 rounds, or else the
-  // low one, and then all ranges have the same high half.
-  bool counts_high = false;
-  // Where the values go. Those of the next list probably follow, so that memory is fetched
-  // meanwhile.
-  const void* destination = nullptr;
-  std::int64_t bytes_per_block = 0;
-  std::int64_t blocks = 0;
-  std::int64_t range_count = 0;
-  Range ranges[capacity];
+// Memory to fetch while a list is drawn: where its values, or the next list's, will go.
+struct Destination {
+  const void* first;
+  std::int64_t bytes_per_block;
 };
+
+// The most blocks that are drawn at once.
+inline constexpr std::int64_t tile_blocks = 384;
 
 // The words of a list's blocks, in order, for each use.
 struct WordTile {
-  alignas(64) std::uint32_t
-      use[plan::Distribution::most_words][4 * (BlockList::capacity + BlockList::slack)];
+  alignas(
+      64) std::uint32_t use[plan::Distribution::most_words][4 * (tile_blocks + BlockList::slack)];
 };
 
 // The same from one word on.
@@ -46,7 +30,8 @@ struct TileWords {
 
 struct RandomKernels {
   // `tag` is added to the lower half of every counter.
-  void (*draw)(const BlockList& list, std::uint64_t tag, std::uint32_t* words);
+  void (*draw)(const BlockList& list, std::uint64_t tag, std::uint32_t* words,
+               Destination destination);
   // Writes `count` values. Normal ones come in pairs, so they take whole blocks.
   void (*values)(const plan::Distribution& distribution, const TileWords& tile, std::int64_t count,
                  void* out);

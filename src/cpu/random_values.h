@@ -89,7 +89,7 @@ static void normal_reals(const Distribution& d, const Word* words, std::int64_t 
 template <class T>
 static void normal(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
   if constexpr (std::is_class_v<T>) {
-    alignas(64) float reals[4 * BlockList::capacity];
+    alignas(64) float reals[4 * tile_blocks];
     normal_reals(d, tile.use[0], count, reals);
     fill<T>(out, count, [&](std::int64_t i) { return math::narrow<T>(reals[i]).bits; });
   } else {
@@ -113,7 +113,13 @@ static void integer(const Distribution& d, const TileWords& tile, std::int64_t c
   } else if (d.portable) {
     with([=](auto i) { return math::portable_integer(a[i], b[i], c[i], range); });
   } else if (d.words == 1) {
-    with([=](auto i) { return math::grid_integer(a[i], range); });
+    // math::grid_integer, without a division, which would not vectorise. The quotient is at most 1
+    // too small.
+    const Word divisor = math::low_word(range);
+    with([=, inverse = ~Word{0} / divisor](auto i) {
+      const Word rest = a[i] - math::high_word(std::uint64_t{a[i]} * inverse) * divisor;
+      return rest < divisor ? rest : rest - divisor;
+    });
   } else {
     with([=](auto i) { return math::grid_integer(a[2 * i], a[2 * i + 1], range); });
   }

@@ -8,16 +8,15 @@
 namespace samedice::cpu {
 namespace {
 
-void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
-              std::uint8_t* bits) {
-  for (std::int64_t i = 0; i < blocks; ++i) {
-    bits[i] = math::portable_keep_byte(rule.portable, rule.threshold, first + i);
+void portable(const PortableDraw& draw) {
+  const math::KeepRule& rule = draw.rule;
+  const std::uint64_t base = first_index(draw.list);
+  std::uint8_t* bits = draw.bits;
+  for (const BlockList::Range& range : std::span(draw.list.ranges, draw.list.range_count)) {
+    for (std::uint32_t i = 0; i < range.blocks; ++i) {
+      *bits++ = math::portable_keep_byte(rule.portable, rule.threshold, base + range.first + i);
+    }
   }
-}
-
-void portable_list(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                   std::int64_t groups, std::uint8_t* bits) {
-  for (std::int64_t i = 0; i < groups; ++i) portable(rule, base + list[i], 1, bits + i);
 }
 
 void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
@@ -77,13 +76,12 @@ const DropoutKernels& kernels_for<DropoutKernels, Isa::plain>() {
   using B = BFloat16;
   using D = double;
   static constexpr DropoutKernels table{portable,
-                                        portable_list,
-                                        1,
                                         grid,
                                         {{apply<F, F>, apply<F, H>, apply<F, B>, apply<F, D>},
                                          {apply<H, F>, apply<H, H>, apply<H, B>, apply<H, D>},
                                          {apply<B, F>, apply<B, H>, apply<B, B>, apply<B, D>},
-                                         {apply<D, F>, apply<D, H>, apply<D, B>, apply<D, D>}}};
+                                         {apply<D, F>, apply<D, H>, apply<D, B>, apply<D, D>}},
+                                        {}};
   return table;
 }
 

@@ -1,20 +1,21 @@
 #include "cpu/random.h"
 
 #include <cstring>
+#include <span>
 
 #include "cpu/random_values.h"
 
 namespace samedice::cpu {
 namespace {
 
-void draw(const BlockList& list, std::uint64_t tag, std::uint32_t* words) {
-  for (std::int64_t r = 0; r < list.range_count; ++r) {
-    math::Counter counter = list.ranges[r].first;
-    counter.low += tag;
-    for (std::int64_t i = 0; i < list.ranges[r].blocks; ++i, words += 4) {
+void draw(const BlockList& list, std::uint64_t tag, std::uint32_t* words,
+          Destination /*destination*/) {
+  for (const BlockList::Range& range : std::span(list.ranges, list.range_count)) {
+    for (std::uint32_t i = 0; i < range.blocks; ++i, words += 4) {
+      math::Counter counter{list.base.low + tag, list.base.high};
+      (list.counts_high ? counter.high : counter.low) += range.first + i;
       const math::Block block = math::philox(list.key, counter, list.rounds);
       std::memcpy(words, &block, sizeof block);
-      ++(list.counts_high ? counter.high : counter.low);
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "cpu/dropout.h"
 
+#include "cpu/simd/dropout_apply.h"
 #include "cpu/simd/philox.h"
 
 namespace samedice::cpu {
@@ -42,75 +43,68 @@ SAMEDICE_INLINE void put_above(std::uint8_t* to, V16 a, V16 b, V16 threshold) {
 #endif
 }
 
-// Compares the upper halves of the draws alone. A tie needs the lower half too, so the plain
-// kernel redoes its block. number(i) is the i-th block's number in the stream.
-template <int rounds, class Counters, class Number>
-SAMEDICE_INLINE void decide(const math::KeepRule& rule, std::int64_t blocks, Counters counters,
-                            Number number, std::uint8_t* bits) {
-  const V16 threshold = hn::Set(d16, static_cast<std::uint16_t>(rule.threshold >> 16));
-  V16 nearest = hn::Set(d16, 0xFFFF);
-  for_each_group<rounds>(rule.portable.seed, blocks, counters,
-                         [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-                           const OrderedWords words = in_order(group);
-                           const V16 a = hn::BitCast(d16, words.first);
-                           const V16 b = hn::BitCast(d16, words.second);
-                           nearest = hn::Min(nearest, hn::Min(a ^ threshold, b ^ threshold));
-                           put_above(bits + index, a, b, threshold);
-                         });
-  if (HWY_LIKELY(hn::AllFalse(d16, nearest == hn::Zero(d16)))) return;
+SAMEDICE_INLINE V16 upper_threshold(const PortableDraw& draw) {
+  return hn::Set(d16, static_cast<std::uint16_t>(draw.rule.threshold >> 16));
+}
 
-  // Finding the tie by a second pass keeps a branch out of the first.
-  const Philox<rounds> philox(rule.portable.seed);
-  for (std::int64_t index = 0; index < blocks; index += blocks_per_vector) {
-    Blocks group[] = {counters(index)};
-    philox(group);
-    const OrderedWords words = in_order(group[0]);
-    std::uint64_t ties = mask_bits(d16, hn::BitCast(d16, words.first) == threshold) |
-                         mask_bits(d16, hn::BitCast(d16, words.second) == threshold) << 2 * lanes;
+// Finds the ties among the groups from block `first` on, and redoes their blocks in full.
+template <int rounds>
+__attribute__((noinline)) void break_ties(const PortableDraw& draw, const ListedWords& words,
+                                          std::int64_t first) {
+  Philox<rounds> philox(draw.list.key);
+  const V16 threshold = upper_threshold(draw);
+  auto counters = words.counters<0>(draw.list.base, first);
+  auto redo = [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+    const OrderedWords draws = in_order(group);
+    std::uint64_t ties = mask_bits(d16, hn::BitCast(d16, draws.first) == threshold) |
+                         mask_bits(d16, hn::BitCast(d16, draws.second) == threshold) << 2 * lanes;
     for (; ties != 0; ties &= ties - 1) {
       const std::int64_t i = index + __builtin_ctzll(ties) / 8;
-      kernels_for<DropoutKernels, Isa::plain>().portable(rule, number(i), 1, bits + i);
+      draw.bits[i] = math::portable_keep_byte(draw.rule.portable, draw.rule.threshold,
+                                              first_index(draw.list) + words[i]);
     }
+  };
+  const std::int64_t end = lesser(first + philox_groups * blocks_per_vector, draw.list.blocks);
+  for (; first < end; first += blocks_per_vector) {
+    draw_groups<1>(philox, first, counters, redo, Nothing());
   }
 }
 
+// Compares the upper halves of the draws alone; a tie, once in 65,536, needs the lower half too.
+// body(counters, emit, after) draws the list, in the manner of for_each_group().
+template <int rounds, class Body>
+SAMEDICE_INLINE void decide(const PortableDraw& draw, Body body) {
+  const ListedWords words(draw.list);
+  const V16 threshold = upper_threshold(draw);
+  V16 nearest = hn::Set(d16, 0xFFFF);
+  std::int64_t tied[BlockList::capacity / blocks_per_vector];
+  std::int64_t tie_count = 0;
+  body(
+      words.counters<0>(draw.list.base),
+      [&, bits = draw.bits](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+        const OrderedWords draws = in_order(group);
+        const V16 a = hn::BitCast(d16, draws.first);
+        const V16 b = hn::BitCast(d16, draws.second);
+        put_above(bits + index, a, b, threshold);
+        nearest = hn::Min(nearest, hn::Min(a ^ threshold, b ^ threshold));
+      },
+      [&](std::int64_t first) SAMEDICE_INLINE_LAMBDA {
+        if (HWY_LIKELY(hn::AllFalse(d16, nearest == hn::Zero(d16)))) return;
+        tied[tie_count++] = first;
+        nearest = hn::Set(d16, 0xFFFF);
+      });
+  for (std::int64_t t = 0; t < tie_count; ++t) break_ties<rounds>(draw, words, tied[t]);
+}
+
 template <int rounds>
-void portable_rounds(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
-                     std::uint8_t* bits) {
-  Blocks counters = splat_counter(rule.portable.counter(math::Use::dropout_upper, first));
-  counters.w[0] += interleaved_lanes();
-  decide<rounds>(
-      rule, blocks, CountingFrom<0>{counters},
-      [first](std::int64_t i) SAMEDICE_INLINE_LAMBDA { return first + i; }, bits);
+void portable_rounds(const PortableDraw& draw) {
+  decide<rounds>(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
+    for_each_group<rounds>(draw.list.key, draw.list.blocks, counters, emit, after);
+  });
 }
 
-void portable(const math::KeepRule& rule, std::int64_t first, std::int64_t blocks,
-              std::uint8_t* bits) {
-  (rule.portable.rounds == 7 ? portable_rounds<7> : portable_rounds<10>)(rule, first, blocks, bits);
-}
-
-template <int rounds>
-void portable_list_rounds(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                          std::int64_t groups, std::uint8_t* bits) {
-  const Blocks shared = splat_counter(rule.portable.counter(math::Use::dropout_upper, base));
-  const V64 order = interleaved_lanes();
-  const auto low_word = [list](std::uint64_t i) SAMEDICE_INLINE_LAMBDA {
-    return list[i / blocks_per_vector] + static_cast<std::uint32_t>(i % blocks_per_vector);
-  };
-  const auto counters = [=](std::uint64_t index) SAMEDICE_INLINE_LAMBDA {
-    Blocks group = shared;
-    group.w[0] = splat_word(list[index / blocks_per_vector]) + order;
-    return group;
-  };
-  decide<rounds>(
-      rule, groups * blocks_per_vector, counters,
-      [=](std::int64_t i) SAMEDICE_INLINE_LAMBDA { return base + low_word(i); }, bits);
-}
-
-void portable_list(const math::KeepRule& rule, std::int64_t base, const std::uint32_t* list,
-                   std::int64_t groups, std::uint8_t* bits) {
-  (rule.portable.rounds == 7 ? portable_list_rounds<7> : portable_list_rounds<10>)(rule, base, list,
-                                                                                   groups, bits);
+void portable(const PortableDraw& draw) {
+  (draw.list.rounds == 7 ? portable_rounds<7> : portable_rounds<10>)(draw);
 }
 
 // Widths 4 and 8 use whole blocks in order; at 8, a thread's two steps alternate.
@@ -167,95 +161,24 @@ void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std
 
 // ---- Applying
 
-// Lane i is set if bit `from + i` of `bits` is.
-SAMEDICE_INLINE hn::Mask<DF> lane_mask(std::uint32_t bits, std::int64_t from) {
-  if constexpr (isa == Isa::avx512) {
-    const std::uint64_t shifted = bits >> from;
-    return hn::LoadMaskBits(df, reinterpret_cast<const std::uint8_t*>(&shifted));
-  } else {
-    // One broadcast then serves all 32 bits.
-    const V32 lane_bit = hn::Set(d32, 1) << hn::Iota(d32, static_cast<std::uint32_t>(from));
-    return hn::RebindMask(df, hn::TestBit(hn::Set(d32, bits), lane_bit));
-  }
-}
-
-// Two vectors' worth of bf16, where dropped elements become +0. Even and odd elements are widened
-// where they lie, which takes a third fewer instructions than putting them in order.
-SAMEDICE_INLINE V32 select_bf16(const void* input, VF scale, std::uint32_t bits,
-                                std::int64_t from) {
-  const V32 upper = hn::Set(d32, 0xFFFF0000);
-  const V32 pairs = hn::BitCast(d32, hn::LoadU(d16, static_cast<const std::uint16_t*>(input)));
-  const V32 even = round_to_bf16<false>(hn::BitCast(df, hn::ShiftLeft<16>(pairs)) * scale);
-  const V32 odd = round_to_bf16<false>(hn::BitCast(df, pairs & upper) * scale);
-  const V16 scaled = hn::BitCast(d16, hn::OrAnd(hn::ShiftRight<16>(even), odd, upper));
-  if constexpr (isa == Isa::avx512) {
-    const std::uint64_t all = bits;
-    return hn::BitCast(
-        d32, hn::IfThenElseZero(hn::LoadMaskBits(d16, reinterpret_cast<const std::uint8_t*>(&all)),
-                                scaled));
-  } else {
-    alignas(32) static constexpr std::uint16_t lane_bit[] = {
-        1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
-    const V16 spread = hn::Set(d16, static_cast<std::uint16_t>(bits >> from));
-    return hn::BitCast(d32,
-                       hn::IfThenElseZero(hn::TestBit(spread, hn::Load(d16, lane_bit)), scaled));
-  }
-}
-
-// `adds` is whether the run has a bias or a residual.
 template <class In, class Out, bool adds>
 void apply_as(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
               const ApplyOptions& options) {
-  constexpr std::int64_t step = 32;
-  constexpr std::int64_t prefetch_distance =
-      6144;  // the next tile, which arrives while its bits are drawn
-  constexpr bool any_nan = !std::is_same_v<In, BFloat16>;
-  const auto* input = static_cast<const In*>(run.input);
-  const auto* bias = adds ? static_cast<const In*>(run.bias) : nullptr;
-  const auto* residual = adds ? static_cast<const Out*>(run.residual) : nullptr;
-  auto* out = static_cast<Out*>(run.out);
-  const std::int64_t count = run.count;
-  const bool multiplies = options.scaling.multiplies;
-  const VF scale = splat(static_cast<float>(options.scaling.scale));
-  const Store kind = store_kind(out, options.stream);
+  Applier<In, Out, adds> applier(run, options, options.scaling.multiplies);
   bits += bit / 8;
   const auto bits_at = [bits, shift = bit % 8](std::int64_t i) SAMEDICE_INLINE_LAMBDA {
     std::uint64_t word = 0;
     std::memcpy(&word, bits + (i >> 3), sizeof word);
     return static_cast<std::uint32_t>(word >> shift);
   };
-  const auto result = [=](std::int64_t i, std::int64_t n,
-                          hn::Mask<DF> kept) SAMEDICE_INLINE_LAMBDA {
-    VF x = load(input + i, n);
-    if (bias != nullptr) x += load(bias + i, n);
-    x = multiplies ? x * hn::IfThenElseZero(kept, scale) : hn::IfThenElseZero(kept, x * scale);
-    return residual != nullptr ? x + load(residual + i, n) : x;
-  };
-
+  const std::int64_t count = run.count;
   std::int64_t i = 0;
-  for (; i + step <= count; i += step) {
-    for (std::size_t line = 0; line < step * sizeof(In); line += 64) {
-      prefetch(input + i, prefetch_distance + static_cast<std::int64_t>(line));
-    }
-    for (std::size_t line = 0; residual != nullptr && line < step * sizeof(Out); line += 64) {
-      prefetch(residual + i, prefetch_distance + static_cast<std::int64_t>(line));
-    }
-    const std::uint32_t kept = bits_at(i);
-#pragma GCC unroll 4
-    for (std::int64_t j = 0; j < step; j += 2 * lanes) {
-      if (!any_nan && std::is_same_v<In, Out> && !adds && !multiplies) {
-        store_bytes(select_bf16(input + i + j, scale, kept, j), out + i + j, kind);
-        continue;
-      }
-      const VF a = result(i + j, lanes, lane_mask(kept, j));
-      const VF b = result(i + j + lanes, lanes, lane_mask(kept, j + lanes));
-      store_two<any_nan>(a, b, out + i + j, kind);
-    }
+  for (const Store kind = store_kind(run.out, options.stream); i + applier.step <= count;
+       i += applier.step) {
+    applier.fetch_ahead(i);
+    applier.whole(i, bits_at(i), kind);
   }
-  if (i == count) return;
-  for (std::uint32_t kept = bits_at(i); i < count; i += lanes, kept >>= lanes) {
-    store(result(i, count - i, lane_mask(kept, 0)), out + i, count - i);
-  }
+  if (i < count) applier.part(i, count, bits_at(i));
 }
 
 template <class In, class Out>
@@ -263,6 +186,54 @@ void apply(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
            const ApplyOptions& options) {
   const bool adds = run.bias != nullptr || run.residual != nullptr;
   (adds ? apply_as<In, Out, true> : apply_as<In, Out, false>)(run, bits, bit, options);
+}
+
+// ---- Both at once
+
+template <class T, bool adds>
+void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const ApplyOptions& options,
+                       const PortableDraw& draw) {
+  constexpr int rounds = 10;
+  constexpr std::int64_t blocks = philox_groups * blocks_per_vector;
+  static_assert(DropoutKernels::list_step % blocks == 0);
+  constexpr std::int64_t step = Applier<T, T, adds>::step;
+  constexpr std::int64_t steps = 8 * blocks / step;
+  decide<rounds>(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
+    Applier<T, T, adds> applier(run, options, false);
+    Philox<rounds> philox(draw.list.key);
+    const Store kind = store_kind(run.out, options.stream);
+    const std::int64_t bytes = run.count / 8;
+    for (std::int64_t first = 0, all = draw.list.blocks; first < all; first += blocks) {
+      draw_groups<philox_groups>(
+          philox, first, counters, emit, [&](int round) SAMEDICE_INLINE_LAMBDA {
+#pragma GCC unroll 2
+            for (std::int64_t s = round * steps / rounds; s < (round + 1) * steps / rounds; ++s) {
+              applier.fetch_ahead(8 * first + s * step);
+            }
+          });
+      after(first);
+      const auto apply_with = [&](Store known) SAMEDICE_INLINE_LAMBDA {
+        const std::int64_t end = lesser(first + blocks, bytes);
+        for (std::int64_t byte = first; byte < end; byte += 8) {
+          std::uint32_t kept[2];
+          std::memcpy(&kept[0], bits + byte, 4);
+          std::memcpy(&kept[1], bits + byte + 4, 4);
+          applier.whole(8 * byte, kept[0], known);
+          applier.whole(8 * byte + step, kept[1], known);
+        }
+      };
+      kind == Store::streamed ? apply_with(Store::streamed)
+      : kind == Store::cached ? apply_with(Store::cached)
+                              : apply_with(Store::streamed_pieces);
+    }
+  });
+}
+
+template <class T>
+void apply_and_draw(const ApplyRun& run, const std::uint8_t* bits, const ApplyOptions& options,
+                    const PortableDraw& draw) {
+  const bool adds = run.bias != nullptr || run.residual != nullptr;
+  (adds ? apply_and_draw_as<T, true> : apply_and_draw_as<T, false>)(run, bits, options, draw);
 }
 
 }  // namespace
@@ -274,13 +245,14 @@ const DropoutKernels& kernels_for<DropoutKernels, simd::isa>() {
   using F = float;
   using H = Float16;
   using B = BFloat16;
-  static constexpr DropoutKernels table{simd::portable,
-                                        simd::portable_list,
-                                        simd::blocks_per_vector,
-                                        simd::grid,
-                                        {{apply<F, F>, apply<F, H>, apply<F, B>},
-                                         {apply<H, F>, apply<H, H>, apply<H, B>},
-                                         {apply<B, F>, apply<B, H>, apply<B, B>}}};
+  static constexpr DropoutKernels table{
+      simd::portable,
+      simd::grid,
+      {{apply<F, F>, apply<F, H>, apply<F, B>},
+       {apply<H, F>, apply<H, H>, apply<H, B>},
+       {apply<B, F>, apply<B, H>, apply<B, B>},
+       {nullptr, nullptr, nullptr, apply<double, double>}},
+      {simd::apply_and_draw<F>, simd::apply_and_draw<H>, simd::apply_and_draw<B>}};
   return table;
 }
 

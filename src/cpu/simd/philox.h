@@ -2,6 +2,7 @@
 // multiplication left in its upper half, so a round needs no masking or packing.
 #pragma once
 
+#include "cpu/block_list.h"
 #include "cpu/simd/lanes.h"
 #include "math/philox.h"
 
@@ -35,29 +36,56 @@ struct LaneOps {
   }
 };
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// Leaves the upper halves alone, where the swapped products hold words 1 and 3.
+struct LastRoundOps : LaneOps {
+  struct Mixed {
+    V64 word, key;
+    SAMEDICE_INLINE friend V64 operator^(V64 high, Mixed m) {
+      return V64{_mm512_mask_ternarylogic_epi32(high.raw, 0x5555, m.word.raw, m.key.raw, 0x96)};
+    }
+  };
+  SAMEDICE_INLINE static Mixed mix(V64 word, V64 key) { return {word, key}; }
+};
+#else
+using LastRoundOps = LaneOps;
+#endif
+
 template <int rounds>
 class Philox {
  public:
   SAMEDICE_INLINE explicit Philox(std::uint64_t key) {
+    V64 k0 = splat_word(math::round_key(key, 0).k0);
+    V64 k1 = splat_word(math::round_key(key, 0).k1);
+    const auto next = [](V64 k, std::uint32_t step) SAMEDICE_INLINE_LAMBDA {
+      return hn::BitCast(d64, hn::BitCast(d32, k) + hn::Set(d32, step));
+    };
+#pragma GCC unroll 10
     for (int round = 0; round < rounds; ++round) {
-      const math::RoundKey k = math::round_key(key, round);
-      keys_[round][0] = splat_word(k.k0);
-      keys_[round][1] = splat_word(k.k1);
+      keys_[round][0] = k0;
+      keys_[round][1] = k1;
+      k0 = next(k0, math::round_key(0, 1).k0);
+      k1 = next(k1, math::round_key(0, 1).k1);
     }
   }
 
-  template <int groups>
-  SAMEDICE_INLINE void operator()(Blocks (&blocks)[groups]) const {
+  // between(round) may do other work, in the slots that Philox's latencies leave.
+  template <int groups, class Between>
+  SAMEDICE_INLINE void operator()(Blocks (&blocks)[groups], Between between) const {
 #pragma GCC unroll 10
     for (int round = 0; round < rounds; ++round) {
 #pragma GCC unroll 8
       for (int g = 0; g < groups; ++g) {
-        blocks[g] = math::philox_round<LaneOps>(blocks[g], keys_[round][0], keys_[round][1]);
+        const auto& [k0, k1] = keys_[round];
+        blocks[g] = round + 1 < rounds ? math::philox_round<LaneOps>(blocks[g], k0, k1)
+                                       : math::philox_round<LastRoundOps>(blocks[g], k0, k1);
 #if HWY_ARCH_X86
-        // Keeps the groups interleaved. GCC would finish each in turn, spilling the others.
-        asm volatile("" : "+v"(blocks[g].w[0].raw), "+v"(blocks[g].w[2].raw));
+        // Keeps the groups interleaved. GCC would finish each in turn, spilling the others. After
+        // the first round it would hide that one of the two words is the same in every group.
+        if (round > 0) asm volatile("" : "+v"(blocks[g].w[0].raw), "+v"(blocks[g].w[2].raw));
 #endif
       }
+      between(round);
     }
   }
 
@@ -67,6 +95,7 @@ class Philox {
 
 // Words `first` and `first + 1` of each block, side by side in its lane.
 SAMEDICE_INLINE V32 word_pairs(const Blocks& blocks, int first) {
+  if constexpr (isa == Isa::avx512) return hn::BitCast(d32, blocks.w[first]);
   return hn::OddEven(hn::BitCast(d32, swap_halves(blocks.w[first + 1])),
                      hn::BitCast(d32, blocks.w[first]));
 }
@@ -97,25 +126,35 @@ SAMEDICE_INLINE Blocks splat_counter(math::Counter counter) {
            splat_word(block.w[3])}};
 }
 
-// Calls emit(index, group) for groups that cover `count` blocks, and up to a vector's worth more.
-// `index` is the number of the group's first block, and counters(index) is called in order.
-template <int rounds, class Counters, class Emit>
+// Calls emit(index, group) for `groups` groups from block `first` on. `index` is the number of the
+// group's first block, and counters(index) is called in order.
+template <int groups, int rounds, class Counters, class Emit, class Between>
+SAMEDICE_INLINE void draw_groups(const Philox<rounds>& philox, std::int64_t first,
+                                 Counters& counters, Emit& emit, Between between) {
+  Blocks blocks[groups];
+#pragma GCC unroll 8
+  for (int g = 0; g < groups; ++g) blocks[g] = counters(first + g * blocks_per_vector);
+  philox(blocks, between);
+#pragma GCC unroll 8
+  for (int g = 0; g < groups; ++g) emit(first + g * blocks_per_vector, blocks[g]);
+}
+
+struct Nothing {
+  SAMEDICE_INLINE void operator()(std::int64_t /*unused*/) const {}
+};
+
+// The same for groups that cover `count` blocks, and up to a vector's worth more. after(first)
+// follows each draw_groups().
+template <int rounds, class Counters, class Emit, class After = Nothing>
 SAMEDICE_INLINE void for_each_group(std::uint64_t key, std::int64_t count, Counters counters,
-                                    Emit emit) {
-  const Philox<rounds> philox(key);
+                                    Emit emit, After after = {}) {
+  Philox<rounds> philox(key);
   std::int64_t index = 0;
   const auto run = [&](auto size) SAMEDICE_INLINE_LAMBDA {
     constexpr int groups = decltype(size)::value;
-    while (count - index > (groups - 1) * blocks_per_vector) {
-      Blocks blocks[groups];
-#pragma GCC unroll 8
-      for (int g = 0; g < groups; ++g) blocks[g] = counters(index + g * blocks_per_vector);
-      philox(blocks);
-#pragma GCC unroll 8
-      for (int g = 0; g < groups; ++g) {
-        emit(index, blocks[g]);
-        index += blocks_per_vector;
-      }
+    for (; count - index > (groups - 1) * blocks_per_vector; index += groups * blocks_per_vector) {
+      draw_groups<groups>(philox, index, counters, emit, Nothing());
+      after(index);
     }
   };
   run(std::integral_constant<int, philox_groups>());
@@ -134,6 +173,62 @@ struct CountingFrom {
     next.w[counting] += hn::Set(d64, step);
     return current;
   }
+};
+
+static_assert(blocks_per_vector <= BlockList::slack);
+static_assert(BlockList::capacity % (philox_groups * blocks_per_vector) == 0);
+
+// The word that counts, for each block of a list.
+class ListedWords {
+ public:
+  template <int counting>
+  struct Counters {
+    CountingFrom<counting> consecutive;
+    const std::uint32_t* words;
+
+    SAMEDICE_INLINE Blocks operator()(std::int64_t index) {
+      if (words == nullptr) return consecutive(index);
+      const auto order = hn::IndicesFromVec(d32, hn::BitCast(d32, interleaved_lanes()));
+      Blocks group = consecutive.next;
+      group.w[counting] =
+          hn::BitCast(d64, hn::TableLookupLanes(hn::LoadU(d32, words + index), order));
+      return group;
+    }
+  };
+
+  SAMEDICE_INLINE explicit ListedWords(const BlockList& list)
+      : one_range_(list.range_count == 1), first_(list.ranges[0].first) {
+    if (one_range_) return;
+    // Each range's last vector runs past it, and the next range overwrites the excess.
+    std::uint32_t* to = words_;
+    for (std::int64_t r = 0; r < list.range_count; ++r) {
+      const std::int64_t blocks = list.ranges[r].blocks;
+      V32 next = hn::Set(d32, list.ranges[r].first) + hn::Iota(d32, 0);
+      for (std::int64_t i = 0; i < blocks; i += lanes, next += hn::Set(d32, lanes)) {
+        hn::StoreU(next, d32, to + i);
+      }
+      to += blocks;
+    }
+    hn::StoreU(hn::Zero(d32), d32, to);
+  }
+
+  SAMEDICE_INLINE std::uint32_t operator[](std::int64_t index) const {
+    return one_range_ ? first_ + static_cast<std::uint32_t>(index) : words_[index];
+  }
+
+  // Counters from block `start` on, in the lanes that in_order() wants: `base`, with these as word
+  // `counting`.
+  template <int counting>
+  SAMEDICE_INLINE Counters<counting> counters(math::Counter base, std::int64_t start = 0) const {
+    Blocks first = splat_counter(base);
+    first.w[counting] = splat_word((*this)[start]) + interleaved_lanes();
+    return {{first}, one_range_ ? nullptr : words_};
+  }
+
+ private:
+  bool one_range_;
+  std::uint32_t first_;
+  alignas(64) std::uint32_t words_[BlockList::capacity + lanes];
 };
 
 }  // namespace samedice::cpu::simd
