@@ -4,6 +4,7 @@
 
 #include "samedice/dropout.h"
 #include "support/expect.h"
+#include "support/reference_dropout.h"
 #include "support/tensor.h"
 
 namespace samedice::test {
@@ -23,6 +24,46 @@ TEST_P(Dropout, LargeOutputsEqualInPlaceOnesAtAnyAlignment) {
   for (const int misalign : {0, 1, 4}) {
     dropout(View(input.data(), {count}), View(aligned + misalign, {count}), options);
     EXPECT_TRUE(std::equal(want.begin(), want.end(), aligned + misalign));
+  }
+}
+
+TEST_P(Dropout, RoundsEverySixteenBitNumber) {
+  std::vector<std::uint16_t> patterns(1 << 16);
+  std::iota(patterns.begin(), patterns.end(), 0);
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    Tensor input(dtype, {1 << 16});
+    Tensor out = input;
+    copy({patterns.data(), input.layout()}, input.view());
+    // A scale of 1.25 makes ties.
+    for (const DropoutOptions& options : {DropoutOptions{.p = 0.2}, {.p = 0.01, .seed = 1}}) {
+      dropout(input.view(), out.view(), options);
+      EXPECT_TRUE(identical(
+          out.values(), reference_apply(input.values(), reference_keeps(input.layout(), options),
+                                        dtype, dtype, options, false)));
+    }
+  }
+}
+
+TEST_P(Dropout, PermutedTensorsOfManyBoxesEqualContiguousOnes) {
+  for (const Layout& layout :
+       {Layout(DType::f32, {4097, 70}, {1, 4097}), Layout(DType::f32, {17, 4161}, {1, 17}),
+        Layout(DType::f32, {20001, 3}, {1, 20001}), Layout(DType::f32, {2, 20001}, {1, 2}),
+        Layout(DType::f32, {5001, 3, 3}, {9, 1, 3}), Layout(DType::f32, {40, 9, 130}, {1, 40, 360}),
+        Layout(DType::f32, {7, 33, 5, 41}, {1, 7, 231, 1155})}) {
+    std::vector<float> input(layout.size(), 1), got = input, want = input, reordered = input;
+    const Layout straight(DType::f32, layout.shape);
+    for (const std::uint32_t shared_axes : {0, 2}) {
+      const DropoutOptions options{.p = 0.5, .seed = 3, .shared_axes = shared_axes};
+      dropout({input.data(), straight}, {want.data(), straight}, options);
+      std::vector<std::uint8_t> mask(dropout_mask_bytes(layout.shape, options));
+      for (const bool stored : {false, true}) {
+        std::ranges::fill(got, -1);
+        stored ? dropout({input.data(), layout}, {got.data(), layout}, mask, options)
+               : dropout({input.data(), layout}, {got.data(), layout}, options);
+        copy({got.data(), layout}, {reordered.data(), straight});
+        EXPECT_TRUE(reordered == want) << to_string(layout.shape) << shared_axes << stored;
+      }
+    }
   }
 }
 

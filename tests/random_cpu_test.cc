@@ -16,6 +16,22 @@ RandomOptions dry(const char* profile) {
 }
 View nowhere(DType dtype, std::int64_t n) { return {nullptr, Layout(dtype, {n})}; }
 
+TEST(RandomLayout, PermutedTensorsOfManyBoxesEqualContiguousOnes) {
+  for (const Layout& layout :
+       {Layout(DType::f32, {257, 129}, {1, 257}), Layout(DType::f64, {20001, 3}, {1, 20001}),
+        Layout(DType::bf16, {2, 20001}, {1, 2}), Layout(DType::f32, {5001, 3, 3}, {9, 1, 3}),
+        Layout(DType::f16, {7, 33, 5, 41}, {-1, 7, 231, 1155})}) {
+    Tensor got(layout), want(layout.dtype, layout.shape);
+    for (Tensor* each : {&got, &want}) samedice::rand(each->view(), {.seed = 1});
+    EXPECT_TRUE(identical(got.values(), want.values()));
+    // Only the probabilities are permuted.
+    Tensor flips(DType::u8, layout.shape), wanted_flips = flips;
+    bernoulli(flips.view(), got.view(), {.seed = 2});
+    bernoulli(wanted_flips.view(), want.view(), {.seed = 2});
+    EXPECT_TRUE(identical(flips.values(), wanted_flips.values()));
+  }
+}
+
 TEST(RandomOffset, MovesAsOnTheDevice) {
   constexpr std::int64_t threads = 270336;
   EXPECT_EQ(rand(nowhere(DType::f32, 0), dry("portable")), 1);

@@ -29,6 +29,7 @@ endfunction()
 foreach(name IN ITEMS
     copy
     dropout
+    dropout_add
     philox
     random
     cross_entropy
