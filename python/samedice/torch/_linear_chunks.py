@@ -80,8 +80,8 @@ def _clear(tile: Tensor, columns: Tensor) -> None:
 
 def _add_rows(sums: Tensor, rows: Tensor, values: Tensor) -> None:
     """Do what `index_add_` does, in a fixed order: on a GPU, that one uses atomic additions."""
-    if sums.is_cuda:
-        sums.index_put_((rows,), values, accumulate=True)
+    if sums.is_cuda:  # without the check of the rows, which in some releases waits for the GPU
+        torch._index_put_impl_(sums, (rows,), values, accumulate=True, unsafe=True)
     else:
         sums.index_add_(0, rows, values)
 

@@ -94,5 +94,8 @@ def fill(
         twin = _twin(tensor, getattr(torch, drawn_as), follows_memory)
         flat = twin if fits or shard else twin.as_strided((twin.numel(),), (1,))
         increment = into(flat)
+        if twin.is_cuda and tensor.dtype == torch.bool and isinstance(draw, BernoulliEach):
+            # The kernel marks a bad probability with 255, which a bool would pass off as True.
+            torch._assert_async((twin <= 1).all(), "every element of p must be in [0, 1]")
     tensor.copy_(twin)
     return increment
