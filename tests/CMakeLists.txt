@@ -11,6 +11,9 @@ target_compile_options(test_support PRIVATE -O2)
 
 if(SAMEDICE_SIMT)
   add_subdirectory(simt)
+  if(SAMEDICE_PYTHON)
+    add_subdirectory(gpu)
+  endif()
 endif()
 add_subdirectory(conformance)
 # The rest needs GoogleTest itself.
