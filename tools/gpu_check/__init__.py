@@ -1,0 +1,1 @@
+"""Builds, tests and times samedice on a GPU, and writes one report."""
