@@ -2,6 +2,7 @@
 // same name, and with it runs them on a CPU.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -169,6 +170,26 @@ SAMEDICE_DEVICE std::uint32_t narrow_pair(float low, float high) {
   return result;
 #else
   return std::uint32_t{narrow<T>(high).bits} << 16 | narrow<T>(low).bits;
+#endif
+}
+
+// std::fmax on each half.
+template <class T>
+SAMEDICE_DEVICE std::uint32_t larger_pair(std::uint32_t a, std::uint32_t b) {
+#if __CUDA_ARCH__ >= 800
+  std::uint32_t result;
+  if constexpr (std::is_same_v<T, Float16>) {
+    asm("max.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else {
+    asm("max.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  }
+  return result;
+#else
+  const auto larger = [=](int shift) {
+    return std::fmax(widen(T{static_cast<std::uint16_t>(a >> shift)}),
+                     widen(T{static_cast<std::uint16_t>(b >> shift)}));
+  };
+  return narrow_pair<T>(larger(0), larger(16));
 #endif
 }
 

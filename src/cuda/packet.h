@@ -1,6 +1,7 @@
 // The 16 bytes that one thread moves at a time.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "cuda/intrinsics.h"
@@ -30,6 +31,48 @@ SAMEDICE_DEVICE Packet<T> load_packet(const T* from) {
 template <class T>
 SAMEDICE_DEVICE void store_packet(T* to, const Packet<T>& packet) {
   store(reinterpret_cast<Packet<T>*>(to), packet);
+}
+
+// The packet that starts at any element of `shared`, which is aligned and has a packet of slack.
+// Two wide reads and some shifts cost less than narrow ones, which would meet in the same banks.
+template <class T>
+SAMEDICE_DEVICE Packet<T> packet_from(const T* shared, int first) {
+  using Words = Packet<std::uint32_t>;
+  const unsigned bytes = first * sizeof(T);
+  const Words* at = reinterpret_cast<const Words*>(shared) + bytes / 16;
+  Words low = at[0];
+  if (bytes % 16 == 0) return math::bit_cast<Packet<T>>(low);
+  const Words high = at[1];
+  std::uint32_t w[8];
+  SAMEDICE_UNROLL
+  for (int i = 0; i < 4; ++i) w[i] = low.values[i], w[i + 4] = high.values[i];
+  SAMEDICE_UNROLL
+  for (int i = 0; i < 6; ++i) w[i] = (bytes & 8) != 0 ? w[i + 2] : w[i];
+  SAMEDICE_UNROLL
+  for (int i = 0; i < 5; ++i) w[i] = (bytes & 4) != 0 ? w[i + 1] : w[i];
+  const unsigned shift = sizeof(T) < 4 ? bytes % 4 * 8 : 0;
+  SAMEDICE_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    low.values[i] = static_cast<std::uint32_t>((std::uint64_t{w[i + 1]} << 32 | w[i]) >> shift);
+  }
+  return math::bit_cast<Packet<T>>(low);
+}
+
+// NaN only if all of them are.
+template <class T>
+SAMEDICE_DEVICE plan::RealFor<T> largest_in(const Packet<T>& packet) {
+  if constexpr (sizeof(T) == 2) {
+    const auto pairs = math::bit_cast<Packet<std::uint32_t>>(packet);
+    const std::uint32_t two = larger_pair<T>(larger_pair<T>(pairs.values[0], pairs.values[1]),
+                                             larger_pair<T>(pairs.values[2], pairs.values[3]));
+    return std::fmax(widen(T{static_cast<std::uint16_t>(two)}),
+                     widen(T{static_cast<std::uint16_t>(two >> 16)}));
+  } else {
+    T max = packet.values[0];
+    SAMEDICE_UNROLL
+    for (int i = 1; i < Packet<T>::size; ++i) max = std::fmax(max, packet.values[i]);
+    return max;
+  }
 }
 
 // Rounds Packet<T>::size values.

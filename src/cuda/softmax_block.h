@@ -17,6 +17,7 @@ template <class T, bool general>
 class SoftmaxBlock {
   using Real = plan::RealFor<T>;
   using Terms = RowTerms<Real>;
+  static constexpr int size = Packet<T>::size;
   static constexpr int elsewhere = INT_MAX;  // a target among another block's classes
 
  public:
@@ -172,8 +173,8 @@ class SoftmaxBlock {
 
   // ---- Summaries
 
-  // Calls visit(row, its logits, its classes, this thread's first) in whole warps. A team that has
-  // no row to read gets no classes.
+  // Calls visit(row, its start in the tile, its classes, this thread's place in the team) in whole
+  // warps. A team that has no row to read gets no classes.
   template <class Visit>
   SAMEDICE_DEVICE void for_each_team_row(Visit visit) const {
     const int teams = block_threads() / layout_.team;
@@ -183,16 +184,26 @@ class SoftmaxBlock {
     for (int done = 0; done + first_of_warp < tile_.rows; done += teams) {
       const int r = std::min(done + team, tile_.rows - 1);
       const int classes = done + team == r && is_read(r) ? tile_.classes : 0;
-      visit(r, logits() + terms(r).start, classes, thread_index() & (layout_.team - 1));
+      visit(r, terms(r).start, classes, thread_index() & (layout_.team - 1));
     }
   }
   SAMEDICE_DEVICE int team_lanes() const { return std::min<int>(layout_.team, +warp_lanes); }
 
   SAMEDICE_DEVICE void find_maxima() const {
-    for_each_team_row([&](int r, const T* x, int classes, int lane) {
+    for_each_team_row([&](int r, int start, int classes, int lane) {
+      // A maximum has no order, so here packets are taken as they lie.
+      const int head = std::min(classes, -start & (size - 1));
+      const int whole = (classes - head) / size * size;
       auto max = -static_cast<Real>(INFINITY);
-      SAMEDICE_UNROLL_BY(4)
-      for (int c = lane; c < classes; c += layout_.team) max = std::fmax(max, widen(x[c]));
+      SAMEDICE_UNROLL_BY(1)
+      for (int c = lane * size; c < whole; c += layout_.team * size) {
+        max = std::fmax(
+            max, largest_in(*reinterpret_cast<const Packet<T>*>(logits() + start + head + c)));
+      }
+      SAMEDICE_UNROLL_BY(1)
+      for (int c = lane; c < classes - whole; c += layout_.team) {
+        max = std::fmax(max, widen(logits()[start + (c < head ? c : c + whole)]));
+      }
       max = reduce_lanes(max, team_lanes(), [](Real a, Real b) { return std::fmax(a, b); });
       if (classes > 0 && lane % warp_lanes == 0) sums(r)[lane / warp_lanes].max = max;
     });
@@ -205,14 +216,27 @@ class SoftmaxBlock {
     return max;
   }
 
+  // Calls visit(class, logit) for a thread's share: a packet's worth at a time, then the rest.
+  template <class Visit>
+  SAMEDICE_DEVICE void for_own_classes(int start, int classes, int lane, Visit visit) const {
+    const int whole = classes / size * size;
+    SAMEDICE_UNROLL_BY(1)
+    for (int c = lane * size; c < whole; c += layout_.team * size) {
+      const Packet<T> packet = packet_from(logits(), start + c);
+      SAMEDICE_UNROLL
+      for (int i = 0; i < size; ++i) visit(c + i, widen(packet.values[i]));
+    }
+    SAMEDICE_UNROLL_BY(1)
+    for (int c = whole + lane; c < classes; c += layout_.team) visit(c, widen(logits()[start + c]));
+  }
+
   SAMEDICE_DEVICE void find_sums() const {
-    for_each_team_row([&](int r, const T* x, int classes, int lane) {
+    for_each_team_row([&](int r, int start, int classes, int lane) {
       const Real largest = largest_logit(r);
       const Real shift = math::shift_for(transformed(largest));
       RowSums<Real> sum{0, 0, 0, 0, 0, INT_MAX};
-      SAMEDICE_UNROLL_BY((general ? 1 : 4))
-      for (int c = lane; c < classes; c += layout_.team) {
-        const Real d = transformed(widen(x[c])) - shift;
+      for_own_classes(start, classes, lane, [&](int c, Real logit) {
+        const Real d = transformed(logit) - shift;
         const Real e = exp(d);
         sum.exp += e;
         if constexpr (general) {
@@ -220,11 +244,11 @@ class SoftmaxBlock {
           sum.mass += a;
           sum.spread += a == 0 ? 0 : a * d;
           sum.entropy += e == 0 ? 0 : e * d;
-          if (widen(x[c]) == largest) sum.argmax = std::min(sum.argmax, c);
+          if (logit == largest) sum.argmax = std::min(sum.argmax, c);
         } else {
           sum.spread += d;
         }
-      }
+      });
       sum.exp = sum_lanes(sum.exp, team_lanes());
       if (pass_.spread_unit != 0) sum.spread = sum_lanes(sum.spread, team_lanes());
       if (general && pass_.spread_unit != 0) sum.mass = sum_lanes(sum.mass, team_lanes());
@@ -308,16 +332,16 @@ class SoftmaxBlock {
   // ---- Writing
 
   template <RowTensor output>
-  SAMEDICE_DEVICE Real value(const Terms& row, int r, int c, T x) const {
+  SAMEDICE_DEVICE Real value(const Terms& row, Real mass, bool is_target, T x) const {
     const Real z = transformed(widen(x));
     if (output == of_log_probs) return (z - row.max) - row.log_sum;
     const Real d = z - math::shift_for(row.max);
     const Real e = exp(d);
     const Real factor =
         general && e != 0 ? row.factors.prob + row.factors.slope * d : row.factors.prob;
-    const Real spread = row.factors.spread * mass(r, c);
+    const Real spread = row.factors.spread * mass;
     const Real gradient =
-        math::logit_gradient(e, factor, c == row.target ? spread + row.factors.target : spread);
+        math::logit_gradient(e, factor, is_target ? spread + row.factors.target : spread);
     return cap() == 0 ? gradient : gradient * math::softcap_slope<Real>(z, cap(), 1);
   }
 
@@ -330,19 +354,19 @@ class SoftmaxBlock {
   SAMEDICE_DEVICE Real value_at(int r, int c) const {
     const Terms& row = terms(r);
     if (is_blank<output>(row)) return row.target == math::target_is_ignored ? 0 : NAN;
-    return value<output>(row, r, c, logits()[row.start + c]);
+    return value<output>(row, mass(r, c), c == row.target, logits()[row.start + c]);
   }
 
   template <RowTensor output>
   SAMEDICE_DEVICE void write_packet(int r, int c, T* to) const {
-    constexpr int size = Packet<T>::size;
     Real values[size] = {};
     const Terms row = terms(r);
-    const T* x = logits() + row.start + c;
-    if (c + size <= tile_.classes && !is_blank<output>(row) && (row.start + c) % size == 0) {
-      const Packet<T> packet = *reinterpret_cast<const Packet<T>*>(x);
+    if (c + size <= tile_.classes && !is_blank<output>(row)) {
+      const Packet<T> packet = packet_from(logits(), row.start + c);
+      const int target = row.target - c;
       SAMEDICE_UNROLL
-      for (int i = 0; i < size; ++i) values[i] = value<output>(row, r, c + i, packet.values[i]);
+      for (int i = 0; i < size; ++i)
+        values[i] = value<output>(row, mass(r, c + i), i == target, packet.values[i]);
     } else if (c + size > tile_.classes || row.target != math::target_is_ignored ||
                output != of_grad) {
       // Shifting keeps the values in registers without unrolling this.

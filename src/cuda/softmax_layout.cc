@@ -65,8 +65,8 @@ SoftmaxLayout softmax_layout(const plan::Softmax& plan, const DeviceLimits& devi
   const int64_t part = layout.part_classes;
   layout.threads =
       part * class_bytes > 2 * tile_bytes ? SoftmaxLayout::most_threads : usual_threads;
-  // At most 32 classes a thread, and at most four of a warp's reads in one bank of shared memory.
-  const int64_t against_conflicts = part > 0 ? std::gcd<int64_t>(part * size, 128) / 16 : 1;
+  // At most 32 classes a thread, and at most two of a warp's reads in one bank of shared memory.
+  const int64_t against_conflicts = part > 0 ? std::gcd<int64_t>(part * size, 128) / 32 : 1;
   layout.team = static_cast<int>(std::min<int64_t>(
       std::max(power_of_two(math::ceil_div<int64_t>(part, 32)), against_conflicts),
       layout.threads));

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "cuda/row_operator.h"
-#include "cuda/softmax_tile.h"
+#include "cuda/softmax_order.h"
 
 namespace samedice::cuda {
 

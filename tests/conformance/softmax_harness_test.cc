@@ -113,8 +113,11 @@ TEST(SoftmaxHarness, EachBarrierOfTheShippedKernelIsMissedWhenRemoved) {
       // Per-row losses need no other kernel, whose barriers would be removed too.
       Problem p(DType::f32, 2, 5000);
       p.reference.options.reduction = Reduction::none;
-      // Overflows if the maximum misses it. One warp loads it and another reads it.
-      p.logits.set(130, p.reference.logits[130] = 200);
+      // This overflows if the maximum misses it. Transposed, one warp loads it and another reads
+      // it.
+      p.reference.logits[130] = 200;
+      p.logits = Tensor({DType::f32, {2, 5000}, {1, 2}});
+      p.logits.fill([&](std::int64_t i) { return p.reference.logits[i]; });
       try {
         on::cross_entropy(p.logits.view(), p.target.view(), {.grad = p.grad.view()},
                           p.reference.options);

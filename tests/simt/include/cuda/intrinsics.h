@@ -91,4 +91,13 @@ std::uint32_t narrow_pair(float low, float high) {
   return std::uint32_t{narrow<T>(high).bits} << 16 | narrow<T>(low).bits;
 }
 
+template <class T>
+std::uint32_t larger_pair(std::uint32_t a, std::uint32_t b) {
+  const auto larger = [=](int shift) {
+    return std::fmax(widen(T{static_cast<std::uint16_t>(a >> shift)}),
+                     widen(T{static_cast<std::uint16_t>(b >> shift)}));
+  };
+  return narrow_pair<T>(larger(0), larger(16));
+}
+
 }  // namespace samedice::cuda
