@@ -13,9 +13,9 @@ add_library(samedice_common OBJECT
   cpu/plain/philox.cc
   cpu/plain/random.cc
   cpu/plain/softmax.cc
+  cpu/plain/softmax_staging.cc
   cpu/random.cc
   cpu/softmax.cc
-  cpu/softmax_short_rows.cc
   cpu/targets.cc
   cpu/token_stats.cc
   ops/check.cc
@@ -58,7 +58,8 @@ samedice_add_simd(samedice_common
   cpu/simd/philox.cc
   cpu/simd/random.cc
   cpu/simd/softmax.cc
-  cpu/simd/softmax_panel.cc)
+  cpu/simd/softmax_panel.cc
+  cpu/simd/softmax_staging.cc)
 
 set(kernels
   cuda/copy.cu

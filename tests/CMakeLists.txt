@@ -22,6 +22,7 @@ if(NOT SAMEDICE_TESTS)
 endif()
 
 foreach(name IN ITEMS
+    cross_entropy_cpu
     dropout_cpu
     dtype
     info

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 
+import sweep_cross_entropy
 import sweep_dropout
 import sweep_random
 import torch
@@ -16,7 +17,7 @@ from sweep_cases import Case, Series, Step
 
 import samedice as sd
 
-OPERATORS = [sweep_dropout, sweep_random]  # each has series() -> Iterator[Series]
+OPERATORS = [sweep_cross_entropy, sweep_dropout, sweep_random]  # each has series()
 LEAST_ELEMENTS = 32_000  # up to here PyTorch may be faster
 CLIFF = 3
 

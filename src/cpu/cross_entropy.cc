@@ -6,6 +6,7 @@
 #include "cpu/softmax.h"
 #include "cpu/vectorized.h"
 #include "math/cross_entropy.h"
+#include "math/loss_scale.h"
 
 namespace samedice::cpu {
 namespace {
@@ -14,6 +15,7 @@ class CrossEntropyRows final : public RowOperator {
  public:
   explicit CrossEntropyRows(const plan::CrossEntropy& plan)
       : plan_(plan),
+        scale_{plan.z_factor, plan.z_loss_in_loss, plan.loss_divisor, plan.z_divisor},
         targets_(plan.softmax),
         upstream_(plan.upstream.loss),
         z_upstream_(plan.upstream.z_loss),
@@ -21,31 +23,31 @@ class CrossEntropyRows final : public RowOperator {
         loss_(plan.loss),
         z_loss_(plan.z_loss),
         lse_(plan.lse),
-        sums_(chunk_count(plan.softmax)) {
+        rows_per_sum_(rows_per_sum(plan.softmax)) {
     needs.every_row = plan.lse.has_value();
+    needs.losses = plan.wants_loss || plan.z_factor != 0;
+    const std::int64_t rows = element_count(plan.softmax.row_shape);
+    if (plan.wants_loss) sums_.resize(math::ceil_div(rows, rows_per_sum_));
   }
 
-  void finish(std::int64_t chunk, RowBlock& block) override {
+  void finish(RowBlock& block) override {
     Scratch rows;
-    targets_.weights(block.target, block.count, rows.mass);
-    vectorized(block.count, [&] {
-      set_losses(block, rows);
-      if (plan_.softmax.grad) set_gradients(block, rows);
-    });
-
-    Sums total = sums_[chunk];
-    for (std::int64_t r = 0; r < block.count; ++r) {
-      total.loss += rows.loss[r];
-      total.z_loss += rows.z_loss[r];
+    targets_.weights(block.target, block.count, 1 - plan_.softmax.smoothing, rows.mass);
+    // With few classes this is much of the work, so an absent z-loss is left out.
+    const bool with_z = plan_.z_factor != 0;
+    if (plan_.softmax.grad) {
+      with_z ? set_gradients<true>(block, rows) : set_gradients<false>(block, rows);
     }
-    sums_[chunk] = total;
+    if (!plan_.wants_loss) return;
+    with_z ? set_losses<true>(block, rows) : set_losses<false>(block, rows);
+
     lse_.write(block.begin, block.count, [&](std::int64_t r) { return block.row(r).lse(); });
     if (plan_.reduced) return;
-    loss_.write(block.begin, block.count, [&](std::int64_t r) {
-      return divided_loss(rows.loss[r], divided_z_loss(rows.z_loss[r]));
-    });
+    const auto z_loss = [&](std::int64_t r) { return with_z ? rows.z_loss[r] : 0; };
+    loss_.write(block.begin, block.count,
+                [&](std::int64_t r) { return scale_.loss(rows.loss[r], z_loss(r)); });
     z_loss_.write(block.begin, block.count,
-                  [&](std::int64_t r) { return divided_z_loss(rows.z_loss[r]); });
+                  [&](std::int64_t r) { return scale_.z_loss(z_loss(r)); });
   }
 
   CrossEntropyResult reduce() const {
@@ -54,8 +56,8 @@ class CrossEntropyRows final : public RowOperator {
       total.loss += sums.loss;
       total.z_loss += sums.z_loss;
     }
-    const double z_loss = divided_z_loss(total.z_loss);
-    const double loss = divided_loss(total.loss, z_loss);
+    const double z_loss = scale_.z_loss(total.z_loss);
+    const double loss = scale_.loss(total.loss, total.z_loss);
     if (plan_.reduced) {
       loss_.write(0, 1, [&](std::int64_t) { return loss; });
       z_loss_.write(0, 1, [&](std::int64_t) { return z_loss; });
@@ -71,53 +73,76 @@ class CrossEntropyRows final : public RowOperator {
 
   struct alignas(64) Scratch {
     using Column = double[panel_rows];
-    Column mass;  // the target's weight, and then its unsmoothed part
+    Column mass;  // the unsmoothed part of the target's weight
     Column loss, z_loss, upstream, z_upstream, known_lse;
   };
 
-  double divided_z_loss(double z_loss) const {
-    return plan_.z_factor == 0 ? 0 : z_loss / plan_.z_divisor;
-  }
-  double divided_loss(double loss, double divided_z) const {
-    return loss / plan_.loss_divisor + (plan_.z_loss_in_loss ? divided_z : 0);
+  template <bool with_z>
+  void set_losses(const RowBlock& block, Scratch& rows) {
+    vectorized(block.count, [&] {
+      const double z_factor = plan_.z_factor;
+      for (std::int64_t r = 0, count = block.count; r < count; ++r) {
+        const double blank = block.target[r] == target_is_ignored ? 0 : NAN;
+        const double loss = math::row_loss(block.row(r), rows.mass[r]);
+        rows.loss[r] = block.target[r] < target_is_soft ? blank : loss;
+        if constexpr (with_z) {
+          const double z_loss = math::row_z_loss(block.row(r).lse(), z_factor);
+          rows.z_loss[r] = block.target[r] < target_is_soft ? blank : z_loss;
+        }
+      }
+      add_up(block, rows.loss, &Sums::loss);
+      if (with_z) add_up(block, rows.z_loss, &Sums::z_loss);
+    });
   }
 
-  void set_losses(const RowBlock& block, Scratch& rows) const {
-    const double unsmoothed = 1 - plan_.softmax.smoothing;
-    const double z_factor = plan_.z_factor;
-    for (std::int64_t r = 0, count = block.count; r < count; ++r) {
-      rows.mass[r] *= unsmoothed;
-      const double loss = math::row_loss(block.row(r), rows.mass[r]);
-      const double z_loss = math::row_z_loss(block.row(r).lse(), z_factor);
-      const double blank = block.target[r] == target_is_ignored ? 0 : NAN;
-      rows.loss[r] = block.target[r] < target_is_soft ? blank : loss;
-      rows.z_loss[r] = block.target[r] < target_is_soft ? blank : z_loss;
+  void add_up(const RowBlock& block, double* terms, double Sums::*field) {
+    const std::int64_t count = block.count;
+    if (rows_per_sum_ == 1) {
+      for (std::int64_t r = 0; r < count; ++r) sums_[block.begin + r].*field = terms[r];
+      return;
+    }
+    for (std::int64_t r = count; r % summed_rows != 0; ++r) terms[r] = 0;
+    for (std::int64_t r = 0; r < count; r += summed_rows) {
+      // As a tree, whose additions overlap.
+      static_assert(summed_rows == 16);
+      const double* const x = terms + r;
+      double part[4];
+      for (int k = 0; k < 4; ++k) part[k] = (x[k] + x[k + 4]) + (x[k + 8] + x[k + 12]);
+      sums_[(block.begin + r) / summed_rows].*field = (part[0] + part[2]) + (part[1] + part[3]);
     }
   }
 
+  template <bool with_z>
   void set_gradients(RowBlock& block, Scratch& rows) const {
     upstream_.read(block.begin, block.count, rows.upstream, 1);
-    z_upstream_.read(block.begin, block.count, rows.z_upstream, 0);
-    known_lse_.read(block.begin, block.count, rows.known_lse, 0);
-    const double per_loss = plan_.applied_scale / plan_.loss_divisor;
-    const double per_z_loss = plan_.applied_scale / plan_.z_divisor;
-    const double z_factor = plan_.z_factor;
-    const double in_loss = plan_.z_loss_in_loss ? 1 : 0;
-    for (std::int64_t r = 0, count = block.count; r < count; ++r) {
-      const math::Softmax row = block.row(r);
-      // Log-probabilities have an lse of 0, so the known one adds in.
-      block.set_form(r, math::row_gradient(
-                            row.summary.spread_mass, rows.mass[r], row.lse() + rows.known_lse[r],
-                            z_factor, rows.upstream[r] * per_loss,
-                            (rows.z_upstream[r] + in_loss * rows.upstream[r]) * per_z_loss));
+    if constexpr (with_z) {
+      z_upstream_.read(block.begin, block.count, rows.z_upstream, 0);
+      known_lse_.read(block.begin, block.count, rows.known_lse, 0);
     }
+    vectorized(block.count, [&] {
+      const double per_loss = plan_.applied_scale / plan_.loss_divisor;
+      const double per_z_loss = plan_.applied_scale / plan_.z_divisor;
+      const double z_factor = with_z ? plan_.z_factor : 0;
+      const math::LossScale scale = scale_;
+      for (std::int64_t r = 0, count = block.count; r < count; ++r) {
+        const math::Softmax row = block.row(r);
+        // Log-probabilities have an lse of 0, so the known one adds in.
+        const double lse = with_z ? row.lse() + rows.known_lse[r] : 0;
+        const double z_upstream =
+            with_z ? scale.z_upstream(rows.upstream[r], rows.z_upstream[r]) : 0;
+        block.set_form(r, math::row_gradient(row.summary.spread_mass, rows.mass[r], lse, z_factor,
+                                             rows.upstream[r] * per_loss, z_upstream * per_z_loss));
+      }
+    });
   }
 
   const plan::CrossEntropy& plan_;
+  math::LossScale scale_;
   Targets targets_;
   RowReader upstream_, z_upstream_, known_lse_;
   RowWriter loss_, z_loss_, lse_;
-  std::vector<Sums> sums_;  // one for each chunk
+  std::int64_t rows_per_sum_;
+  std::vector<Sums> sums_;
 };
 
 }  // namespace

@@ -23,17 +23,28 @@ class RowValues {
   }
 
   void read(std::int64_t begin, std::int64_t count, double* to, double fallback) const {
-    if (data_ == nullptr) return void(std::fill_n(to, count, fallback));
-    plan::visit_floating(dtype_, [&]<class T>(T) {
-      each<const T>(begin, count, [to](std::int64_t i, T x) { to[i] = math::widen(x); });
-    });
+    if (count == 0) return;
+    // One value for all rows, as a reduced loss's upstream gradient is, is converted once.
+    const bool shared = data_ == nullptr || (axes_.rank == 1 && axes_.inner().strides[0] == 0);
+    if (data_ != nullptr) {
+      plan::visit_floating(dtype_, [&]<class T>(T) {
+        if (shared) return void(fallback = math::widen(*static_cast<const T*>(data_)));
+        each<const T>(begin, count, [to](std::int64_t i, T x) { to[i] = math::widen(x); });
+      });
+    }
+    if (shared) std::fill_n(to, count, fallback);
   }
 
-  void read(std::int64_t begin, std::int64_t count, std::int64_t* to) const {
-    const auto take = [to](std::int64_t i, std::int64_t x) { to[i] = x; };
+  // Calls take(i, value) for row begin + i of an integer tensor.
+  template <class Take>
+  void read_each(std::int64_t begin, std::int64_t count, Take take) const {
     if (dtype_ == DType::i64) return each<const std::int64_t>(begin, count, take);
     if (dtype_ == DType::i32) return each<const std::int32_t>(begin, count, take);
     each<const std::uint8_t>(begin, count, take);
+  }
+
+  void read(std::int64_t begin, std::int64_t count, std::int64_t* to) const {
+    read_each(begin, count, [to](std::int64_t i, std::int64_t x) { to[i] = x; });
   }
 
   // Row begin + i gets value(i).

@@ -14,17 +14,12 @@ std::int64_t class_count(const plan::Softmax& plan) {
   return plan.logits ? plan.logits->shape[plan.row_shape.size()] : 0;
 }
 
-// Whole blocks wherever there are enough rows to share out.
-std::int64_t chunk_rows(const plan::Softmax& plan) {
-  if (class_count(plan) <= 256) return 2 * panel_rows;
-  return std::clamp<std::int64_t>(element_count(plan.row_shape) / 4, 1, 16);
-}
-
 // Stands in for a worker when the summaries are all there is.
 struct NoLogits {
   std::int64_t block_rows() const { return panel_rows; }
   void summarize(RowBlock& /*block*/) const {}
   void write(const RowBlock& /*block*/) const {}
+  void flush() const {}
 };
 
 // Puts in what the caller knows better than these logits do.
@@ -44,58 +39,60 @@ void adopt_known(const plan::Softmax& plan, RowBlock& block) {
 template <class Worker, class... Arguments>
 void run_with(const plan::Softmax& plan, RowOperator& op, const Arguments&... arguments) {
   const std::int64_t rows = element_count(plan.row_shape);
-  const std::int64_t per_chunk = chunk_rows(plan);
-  const std::int64_t chunks = chunk_count(plan);
-  // A row costs about as much as 32 of its logits.
-  const std::int64_t rows_for_a_thread =
-      math::ceil_div<std::int64_t>(1 << 15, class_count(plan) + 32);
-  const auto threads =
-      static_cast<int>(std::min<std::int64_t>(threads_for(rows, rows_for_a_thread), chunks));
+  if (rows == 0) return;
+  // A row costs about as much as 16 of its logits.
+  const std::int64_t row_cost = class_count(plan) + 16;
   std::vector<Worker> workers;
-  workers.reserve(threads);
-  for (int i = 0; i < threads; ++i) workers.emplace_back(arguments...);
+  const int most_threads = threads_for(rows, math::ceil_div<std::int64_t>(1 << 15, row_cost));
+  workers.reserve(most_threads);
+  const std::int64_t block_rows = workers.emplace_back(arguments...).block_rows();
+  const std::int64_t blocks = math::ceil_div(rows, block_rows);
+  const auto threads = static_cast<int>(std::min<std::int64_t>(most_threads, blocks));
+  for (int i = 1; i < threads; ++i) workers.emplace_back(arguments...);
   const Targets targets(plan);
 
-  const Schedule schedule = plan.skips_rows ? Schedule::dynamic : Schedule::even;
-  parallel_for(chunks, threads, schedule, [&](int index, auto begin, auto end) {
-    Worker& worker = workers[index];
-    RowBlock block;
-    for (std::int64_t chunk = begin; chunk < end; ++chunk) {
-      const std::int64_t stop = std::min(rows, (chunk + 1) * per_chunk);
-      for (block.begin = chunk * per_chunk; block.begin < stop; block.begin += block.count) {
-        block.count = std::min(worker.block_rows(), stop - block.begin);
-        targets.read(block.begin, block.count, block.target);
-        worker.summarize(block);
-        adopt_known(plan, block);
-        for (std::int64_t r = 0; !plan.summaries.empty() && r < block.count; ++r) {
-          const bool counts = block.target[r] >= target_is_soft;
-          plan.summaries[block.begin + r] = counts ? block.row(r).summary : RowSummary{};
-        }
-        op.finish(chunk, block);
-        if (plan.grad || plan.log_probs) worker.write(block);
-      }
-    }
-    finish_streaming();
-  });
+  // Beyond the caches, a fixed share gains nothing and would wait for the slower thread.
+  const bool uneven = plan.skips_rows || rows > (std::int64_t{1} << 24) / row_cost;
+  parallel_for(blocks, threads, uneven ? Schedule::dynamic : Schedule::even,
+               [&](int index, auto begin, auto end) {
+                 Worker& worker = workers[index];
+                 RowBlock block(std::min(block_rows, rows));
+                 for (std::int64_t b = begin; b < end; ++b) {
+                   block.begin = b * block_rows;
+                   block.count = std::min(block_rows, rows - block.begin);
+                   targets.read(block.begin, block.count, block.target);
+                   worker.summarize(block);
+                   adopt_known(plan, block);
+                   for (std::int64_t r = 0; !plan.summaries.empty() && r < block.count; ++r) {
+                     const bool counts = block.target[r] >= target_is_soft;
+                     plan.summaries[block.begin + r] = counts ? block.row(r).summary : RowSummary{};
+                   }
+                   op.finish(block);
+                   if (plan.grad || plan.log_probs) worker.write(block);
+                 }
+                 worker.flush();
+                 finish_streaming();
+               });
+}
+
+template <class Real>
+void run_as(const plan::Softmax& plan, RowOperator& op) {
+  const SoftmaxPass<Real> pass(plan, op.needs);
+  if (ShortRows<Real>::suits(pass)) return run_with<ShortRows<Real>>(plan, op, pass);
+  run_with<LongRows<Real>>(plan, op, pass);
 }
 
 }  // namespace
 
-std::int64_t chunk_count(const plan::Softmax& plan) {
-  return math::ceil_div(element_count(plan.row_shape), chunk_rows(plan));
+std::int64_t rows_per_sum(const plan::Softmax& plan) {
+  return class_count(plan) <= 512 ? summed_rows : 1;
 }
 
 void run_softmax(const plan::Softmax& plan, RowOperator& op) {
   active_isa();  // may throw, which a thread must not
   if (!plan.logits) return run_with<NoLogits>(plan, op);
-  if (plan.logits->dtype == DType::f64) {
-    const SoftmaxPass<double> pass(plan, kernels_for<SoftmaxKernels<double>, Isa::plain>(),
-                                   op.needs);
-    return run_with<LongRows<double>>(plan, op, pass);
-  }
-  const SoftmaxPass<float> pass(plan, active_kernels<SoftmaxKernels<float>>(), op.needs);
-  if (ShortRows::suits(pass)) return run_with<ShortRows>(plan, op, pass);
-  run_with<LongRows<float>>(plan, op, pass);
+  if (plan.logits->dtype == DType::f64) return run_as<double>(plan, op);
+  run_as<float>(plan, op);
 }
 
 }  // namespace samedice::cpu

@@ -14,6 +14,10 @@ namespace samedice::cpu {
 // Field by field, so that loops over the rows vectorise.
 class RowBlock {
  public:
+  explicit RowBlock(std::int64_t most_rows) {
+    for (std::int64_t r = 0; r < most_rows; ++r) set_extras(r, 0, 0, 0, -1);
+  }
+
   std::int64_t begin;
   std::int64_t count;
   alignas(64) std::int64_t target[panel_rows];  // as Targets::read gives them
@@ -25,14 +29,22 @@ class RowBlock {
             log_sum_[r]};
   }
   void set_row(std::int64_t r, const RowSummary& summary, double log_sum) {
-    max_[r] = summary.max;
-    sum_exp_[r] = summary.sum_exp;
-    target_logit_[r] = summary.target_logit;
-    spread_sum_[r] = summary.spread_sum;
-    spread_mass_[r] = summary.spread_mass;
-    entropy_sum_[r] = summary.entropy_sum;
-    argmax_[r] = summary.argmax;
+    set_basics(r, summary.max, summary.sum_exp, summary.target_logit, log_sum);
+    set_extras(r, summary.spread_sum, summary.spread_mass, summary.entropy_sum, summary.argmax);
+  }
+  void set_basics(std::int64_t r, double max, double sum_exp, double target_logit, double log_sum) {
+    max_[r] = max;
+    sum_exp_[r] = sum_exp;
+    target_logit_[r] = target_logit;
     log_sum_[r] = log_sum;
+  }
+  // Until this is called, they have a RowSummary's defaults.
+  void set_extras(std::int64_t r, double spread_sum, double spread_mass, double entropy_sum,
+                  double argmax) {
+    spread_sum_[r] = spread_sum;
+    spread_mass_[r] = spread_mass;
+    entropy_sum_[r] = entropy_sum;
+    argmax_[r] = argmax;
   }
 
   // For the operator to set if a gradient is wanted. Not used for an ignored or bad row.
@@ -56,20 +68,23 @@ class RowOperator {
  public:
   struct Needs {
     bool every_row = false;  // ignored and bad ones too
+    bool losses = true;      // log_sum, target_logit and spread_sum
     bool entropy = false;
     bool argmax = false;
   };
   Needs needs;
 
-  // Called from several threads. A chunk's blocks come in order, on one of them.
-  virtual void finish(std::int64_t chunk, RowBlock& block) = 0;
+  // Called from several threads. A block starts at a multiple of rows_per_sum().
+  virtual void finish(RowBlock& block) = 0;
 
  protected:
   ~RowOperator() = default;
 };
 
-// Chunks depend on the shape alone, so sums kept for each do not change with the thread count.
-std::int64_t chunk_count(const plan::Softmax& plan);
+// 1 or summed_rows. It depends on the shape alone, so sums kept for each so many rows change
+// neither with the thread count nor with the layout.
+inline constexpr std::int64_t summed_rows = 16;
+std::int64_t rows_per_sum(const plan::Softmax& plan);
 
 // An ignored row's gradient is 0 and a bad row's NaN.
 void run_softmax(const plan::Softmax& plan, RowOperator& op);

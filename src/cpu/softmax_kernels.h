@@ -1,6 +1,5 @@
-// The vector work behind cross-entropy and token statistics. Logits are first widened into a
-// thread's own buffer, so only the first and the last step know the storage type. Real is float,
-// or double for f64 logits. Arrays of function pointers are indexed by DType.
+// The vector work behind cross-entropy and token statistics. Real is float, or double for f64
+// logits. Arrays of function pointers are indexed by the DType of the tensor in memory.
 #pragma once
 
 #include <cstdint>
@@ -13,39 +12,23 @@ namespace samedice::cpu {
 // Elements past its end that a kernel may read or write in any buffer of Real.
 inline constexpr std::int64_t real_slack = 32;
 
-// Which sums, besides that of the exponentials.
-template <class Real>
+// What to find besides the maximum, the sum of exponentials and the target's logit.
 struct SumOptions {
+  math::LogitTransform transform;
   bool spread = false;
-  const Real* mass = nullptr;  // by class; null means 1 for each
   bool entropy = false;
+  bool argmax = false;
 };
 
-// ---- A run of one row's classes, with vectors along it
+// ---- Runs: some or all of one row's classes, with vectors along them
 
-template <class Real>
-struct RunSums {
-  Real max, exp, spread, mass, entropy;
-};
+// The ends of a run share cache lines with its neighbours, which a shorter one cannot make up for.
+inline constexpr std::int64_t least_streamed = 256;
 
-enum class Keep { nothing, logits, exps };
-
-template <class Real>
-struct SumRun {
-  const void* logits;  // with no transform left to apply
-  std::int64_t count;
-  Real shift;  // if the maximum turns out to be above it, the sums mean nothing
-  SumOptions<Real> options;
-  Keep keep;
-  Real* kept;  // may be `logits`
-};
-
-// Memory to fetch meanwhile: `bytes` for every 32 elements handled, from `distance` bytes past
-// `base`.
-struct Prefetch {
-  const void* base = nullptr;
-  std::int64_t distance = 0;
-  std::int64_t bytes = 0;
+struct RunOut {
+  void* data = nullptr;
+  std::int64_t count = 0;
+  bool stream = false;  // only for least_streamed elements or more
 };
 
 template <class Real>
@@ -57,72 +40,88 @@ struct GradientRun {
   const Real* mass;
   Real cap;
   std::int64_t target;  // may be outside the run
+  RunOut out;
 };
 
-struct RunOut {
-  void* data;
+enum class Keep { nothing, logits, exps };
+
+template <class Real>
+struct Run {
+  const void* logits;
   std::int64_t count;
-  bool stream;
-  Prefetch next;
-};
+  std::int64_t target;  // may be outside the run
+  const Real* mass;     // by class; null means 1 for each. Null in all of a call's runs or in none
+  Real* kept;           // may be `logits`
+  // If not null, an earlier row's gradient, to be written from `kept` as that is overwritten. Its
+  // stores then hide behind this run's arithmetic. It has this run's type and count, and
+  // finite factors and values; the call keeps exponentials, and has no masses, cap or entropy.
+  const GradientRun<Real>* pending;
+  // Sums are taken against `max`, which the kernel raises to the run's own maximum and, if the run
+  // `continues` a row, to the `max` of the run before it.
+  bool continues;
+  Real max;
 
-// ---- A panel of short rows, with vectors across them: class c of row r is at c * pitch + r
-
-inline constexpr std::int64_t panel_rows = 64;
-inline constexpr std::int64_t panel_pitch = panel_rows + 16;
-
-struct Panel {
-  std::int64_t rows, classes;
-  float* z;
-  float* exps;
-  alignas(64) float max[panel_rows];
-  float sum_exp[panel_rows];
-  float log_sum[panel_rows];
-  float target_logit[panel_rows];
-  float argmax[panel_rows];
-  float spread_sum[panel_rows];
-  float entropy_sum[panel_rows];
-  math::GradientFactors<float[panel_rows]> factors;
-  std::int32_t target[panel_rows];  // the class, or -1
+  Real sum_exp, target_logit, spread_sum, spread_mass, entropy_sum;
+  std::int64_t argmax;  // -1 if it was not asked for, or if `max` comes from elsewhere
 };
 
 // A strided matrix in a tensor: element (i, j) is at i * strides[0] + j * strides[1].
 struct Matrix {
   std::int64_t size[2];
   std::int64_t strides[2];
+  bool stream = false;  // whether scattering may write around the cache
 };
 
 template <class Real>
 struct SoftmaxKernels {
-  // z = transform(logits), which may be in place. Returns the maximum.
-  Real (*load[4])(const void* logits, std::int64_t count, const math::LogitTransform& transform,
-                  Real* z, const Prefetch& next);
-  // Masses and entropy need logits of type Real, and Keep::logits needs neither.
-  RunSums<Real> (*sum[4])(const SumRun<Real>& run, const Prefetch& next);
-  // Where the first z equal to `value` is, or -1.
-  std::int64_t (*find)(const Real* z, std::int64_t count, Real value);
+  void (*sum[4])(Run<Real>* runs, std::int64_t count, const SumOptions& options, Keep keep);
   void (*log_probs[4])(const Real* z, Real max, Real log_sum, const RunOut& out);
-  void (*gradient[4])(const GradientRun<Real>& run, const RunOut& out);
+  void (*gradient[4])(const GradientRun<Real>& run);
+};
+SAMEDICE_DECLARE_KERNELS(SoftmaxKernels<float>);
+SAMEDICE_DECLARE_KERNELS(SoftmaxKernels<double>);
 
-  // Between a matrix and a buffer that has element (i, j) at i * pitch + j. Gathering may spoil
-  // 15 elements after each of the buffer's rows.
+// Between a matrix and a buffer that has element (i, j) at i * pitch + j. Gathering may spoil 15
+// elements after each of the buffer's rows.
+template <class Real>
+struct StagingKernels {
   void (*gather[4])(const void* from, const Matrix& matrix, Real* to, std::int64_t pitch);
   void (*scatter[4])(const Real* from, std::int64_t pitch, void* to, const Matrix& matrix);
 };
-SAMEDICE_DECLARE_KERNELS(SoftmaxKernels<float>);
-template <>
-const SoftmaxKernels<double>& kernels_for<SoftmaxKernels<double>, Isa::plain>();
+SAMEDICE_DECLARE_KERNELS(StagingKernels<float>);
+SAMEDICE_DECLARE_KERNELS(StagingKernels<double>);
+
+// ---- A panel of short rows, with vectors across them: class c of row r is at c * pitch + r
+
+inline constexpr std::int64_t panel_rows = 128;
+inline constexpr std::int64_t panel_pitch = panel_rows + 16;
+
+// Kernels may round `rows` up to a multiple of 64, whatever the added rows hold.
+template <class Real>
+struct Panel {
+  std::int64_t rows, classes;
+  Real* z;
+  Real* exps;         // may be z, if there is no soft cap or entropy
+  const Real* mass;   // null means 1 for each, and leaves spread_mass as it is
+  bool wants_losses;  // log_sum, target_logit and spread_sum
+
+  using Column = Real[panel_rows];
+  alignas(64) Column target;  // the class, or a number that is none
+  Column max, sum_exp, log_sum, target_logit, argmax, spread_sum, spread_mass, entropy_sum;
+  math::GradientFactors<Column> factors;
+};
 
 // All null on the plain path, which has no use for panels.
+template <class Real>
 struct PanelKernels {
-  // Fills exps, max, target_logit and the sums.
-  void (*sum)(Panel& panel, const SumOptions<float>& options, const Prefetch& next);
-  void (*argmax)(Panel& panel);
+  // Transforms z, and fills exps and the columns from max to entropy_sum.
+  void (*sum)(Panel<Real>& panel, const SumOptions& options);
   // Replaces exps by the gradient.
-  void (*gradient)(Panel& panel, const float* mass, float cap, bool sloped, const Prefetch& next);
+  void (*gradient)(Panel<Real>& panel, const SumOptions& options);
   // Replaces z by the log-probabilities.
-  void (*log_probs)(Panel& panel);
+  void (*log_probs)(Panel<Real>& panel);
 };
-SAMEDICE_DECLARE_KERNELS(PanelKernels);
+SAMEDICE_DECLARE_KERNELS(PanelKernels<float>);
+SAMEDICE_DECLARE_KERNELS(PanelKernels<double>);
 
 }  // namespace samedice::cpu

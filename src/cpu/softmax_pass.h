@@ -4,9 +4,11 @@
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
 #include "cpu/axes.h"
 #include "cpu/softmax.h"
+#include "cpu/stores.h"
 #include "math/cross_entropy.h"
 
 namespace samedice::cpu {
@@ -27,6 +29,11 @@ class Buffer {
   Real* data_ = nullptr;
 };
 
+template <class Void>
+Void* advanced(Void* address, std::int64_t bytes) {
+  return static_cast<std::conditional_t<std::is_const_v<Void>, const char, char>*>(address) + bytes;
+}
+
 // A tensor with classes on its last axis, seen as rows.
 template <class Void>
 struct Rows {
@@ -35,8 +42,14 @@ struct Rows {
         class_stride(tensor.strides[tensor.rank() - 1]),
         axes(Axes<1>(row_shape, {&tensor.strides}).joined<0>()) {}
 
-  Void* at(std::int64_t row, std::int64_t first_class) const {
-    return element(view, axes.offsets(row)[0] + first_class * class_stride);
+  // Where each of the block's rows starts.
+  void locate(const RowBlock& block, Void** starts) const {
+    const std::int64_t size = size_of(view.dtype);
+    for_each_run(block, 0,
+                 [&](Void* at, std::int64_t done, std::int64_t rows, std::int64_t stride) {
+                   for (std::int64_t r = 0; r < rows; ++r)
+                     starts[done + r] = advanced(at, r * stride * size);
+                 });
   }
 
   // Calls move(address, done, rows, row_stride) for each evenly spaced run of the block's rows.
@@ -52,23 +65,28 @@ struct Rows {
   const BasicView<Void>& view;
   std::int64_t class_stride;
   Axes<1> axes;
+  bool stream = false;  // whether to write around the cache
 };
 
 template <class Real>
 struct SoftmaxPass {
-  SoftmaxPass(const plan::Softmax& softmax, const SoftmaxKernels<Real>& table,
-              RowOperator::Needs wanted)
+  SoftmaxPass(const plan::Softmax& softmax, RowOperator::Needs wanted)
       : plan(softmax),
-        kernels(table),
+        staging(active_kernels<StagingKernels<Real>>()),
         needs(wanted),
         logits(*plan.logits, plan.row_shape),
         classes(plan.logits->shape[plan.row_shape.size()]) {
     needs.every_row = needs.every_row || plan.log_probs;
+    needs.losses = needs.losses || plan.log_probs;
     if (plan.log_probs) log_probs.emplace(*plan.log_probs, plan.row_shape);
     if (plan.grad) grad.emplace(*plan.grad, plan.row_shape);
+    for (std::optional<Rows<void>>* out : {&log_probs, &grad}) {
+      if (*out) (*out)->stream = worth_streaming((*out)->view, plan.logits->data);
+    }
     if (plan.probabilities) probabilities.emplace(plan.target, plan.row_shape);
     per_class = 1 / static_cast<double>(std::max<std::int64_t>(plan.total_classes, 1));
     spread_unit = plan.probabilities ? 1 : math::spread_share(0.0, plan.smoothing, per_class);
+    options = {plan.transform, spread_unit != 0, needs.entropy, needs.argmax};
     if (!plan.weight || spread_unit == 0) return;
     const Targets targets(plan);
     weights = Buffer<Real>(classes);
@@ -84,8 +102,17 @@ struct SoftmaxPass {
     return target < 0 ? -1 : target - plan.first_class;
   }
 
+  // Turns gathered probabilities into the spread target, before its weights.
+  void smooth(Real* masses, std::int64_t count) const {
+    const auto smoothing = static_cast<Real>(plan.smoothing);
+    const auto share = static_cast<Real>(per_class);
+    for (std::int64_t i = 0; i < count; ++i)
+      masses[i] = math::spread_share(masses[i], smoothing, share);
+  }
+
   const plan::Softmax& plan;
-  const SoftmaxKernels<Real>& kernels;
+  const StagingKernels<Real>& staging;
+  SumOptions options;
   RowOperator::Needs needs;
   Rows<const void> logits;
   std::optional<Rows<const void>> probabilities;

@@ -1,6 +1,7 @@
 #include "cpu/targets.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "cpu/parallel.h"
@@ -11,49 +12,54 @@ namespace samedice::cpu {
 void Targets::read(std::int64_t begin, std::int64_t count, std::int64_t* to) const {
   if (plan_.probabilities) return void(std::fill_n(to, count, target_is_soft));
   vectorized(count, [&] {
-    values_.read(begin, count, to);
-    const auto classes = static_cast<std::uint64_t>(plan_.total_classes);
+    const std::int64_t classes = plan_.total_classes;
     const std::int64_t ignored = plan_.ignore_index;
-    for (std::int64_t i = 0, end = count; i < end; ++i) {
-      const std::int64_t known =
-          static_cast<std::uint64_t>(to[i]) < classes ? to[i] : target_is_bad;
-      to[i] = to[i] == ignored ? target_is_ignored : known;
+    values_.read_each(begin, count, [=](std::int64_t i, std::int64_t target) {
+      to[i] = math::classify_target(target, classes, ignored);
+    });
+  });
+}
+
+void Targets::weights(const std::int64_t* targets, std::int64_t count, double factor,
+                      double* to) const {
+  if (!plan_.weight) {
+    return vectorized(count, [=] {
+      const double weight = factor;
+      for (std::int64_t i = 0, end = count; i < end; ++i) to[i] = targets[i] < 0 ? 0 : weight;
+    });
+  }
+  plan::visit_floating(plan_.weight->dtype, [&]<class T>(T) {
+    const auto* const data = static_cast<const T*>(plan_.weight->data);
+    const std::int64_t stride = plan_.weight->strides[0];
+    for (std::int64_t i = 0; i < count; ++i) {
+      to[i] = targets[i] < 0 ? 0 : factor * math::widen(data[targets[i] * stride]);
     }
   });
 }
 
-void Targets::weights(const std::int64_t* targets, std::int64_t count, double* to) const {
-  if (plan_.weight) {
-    for (std::int64_t i = 0; i < count; ++i) to[i] = targets[i] < 0 ? 0 : weight(targets[i]);
-    return;
-  }
-  vectorized(count, [=] {
-    for (std::int64_t i = 0; i < count; ++i) to[i] = targets[i] < 0 ? 0.0 : 1.0;
-  });
-}
-
 plan::TargetScan Targets::scan(std::int64_t begin, std::int64_t end) const {
-  constexpr std::int64_t block = 256;
+  constexpr std::int64_t block = 512;
   plan::TargetScan scan;
   for (; begin < end; begin += block) {
-    std::int64_t targets[block];
+    alignas(64) std::int64_t targets[block];
     const std::int64_t count = std::min(block, end - begin);
     read(begin, count, targets);
-    std::int64_t ignored = 0;
+    std::int64_t known = 0;
     std::int64_t bad = 0;
     vectorized(count, [&] {
-      ignored = std::count(targets, targets + count, target_is_ignored);
-      bad = std::count(targets, targets + count, target_is_bad);
+      known = std::count_if(targets, targets + count, [](std::int64_t t) { return t >= 0; });
+      if (known < count) bad = std::count(targets, targets + count, target_is_bad);
     });
     if (bad > 0 && scan.bad_count == 0) {
       scan.first_bad_row = begin + (std::find(targets, targets + count, target_is_bad) - targets);
       values_.read(scan.first_bad_row, 1, &scan.first_bad_value);
     }
     scan.bad_count += bad;
-    scan.totals.count += static_cast<double>(count - ignored - bad);
-    for (std::int64_t i = 0; plan_.weight && i < count; ++i) {
-      if (targets[i] >= 0) scan.totals.weight += weight(targets[i]);
-    }
+    scan.totals.count += static_cast<double>(known);
+    if (!plan_.weight) continue;
+    double masses[block];
+    weights(targets, count, 1, masses);
+    scan.totals.weight = std::accumulate(masses, masses + count, scan.totals.weight);
   }
   if (!plan_.weight) scan.totals.weight = scan.totals.count;
   return scan;

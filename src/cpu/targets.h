@@ -3,14 +3,14 @@
 #include <cstdint>
 
 #include "cpu/row_values.h"
+#include "math/targets.h"
 #include "plan/softmax.h"
 
 namespace samedice::cpu {
 
-// What stands in for a row's class where it has none.
-inline constexpr std::int64_t target_is_soft = -1;
-inline constexpr std::int64_t target_is_ignored = -2;
-inline constexpr std::int64_t target_is_bad = -3;
+using math::target_is_bad;
+using math::target_is_ignored;
+using math::target_is_soft;
 
 class Targets {
  public:
@@ -28,8 +28,8 @@ class Targets {
     });
   }
 
-  // Of rows as read() gives them; 0 for one that has no class.
-  void weights(const std::int64_t* targets, std::int64_t count, double* to) const;
+  // `factor` times the weights of rows as read() gives them; 0 for one that has no class.
+  void weights(const std::int64_t* targets, std::int64_t count, double factor, double* to) const;
 
   plan::TargetScan scan() const;
 

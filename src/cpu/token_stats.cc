@@ -22,7 +22,7 @@ class TokenStatsRows final : public RowOperator {
     needs.argmax = summaries || plan.outputs.argmax;
   }
 
-  void finish(std::int64_t /*chunk*/, RowBlock& block) override {
+  void finish(RowBlock& block) override {
     const auto put = [&](const RowWriter& writer, double (math::Softmax::*value)() const) {
       writer.write(block.begin, block.count, [&](std::int64_t r) {
         return block.target[r] < 0 ? 0 : (block.row(r).*value)();
@@ -32,9 +32,7 @@ class TokenStatsRows final : public RowOperator {
     put(entropy_, &math::Softmax::entropy);
     put(lse_, &math::Softmax::lse);
     argmax_.write(block.begin, block.count, [&](std::int64_t r) {
-      // A summary may come from the caller, and hold anything.
-      const double argmax = block.target[r] < 0 ? -1 : block.row(r).summary.argmax;
-      return static_cast<std::int64_t>(argmax >= 0 && argmax <= 0x1p53 ? argmax : -1);
+      return block.target[r] < 0 ? -1 : math::argmax_of(block.row(r).summary);
     });
     if (!wants_gradient_) return;
 

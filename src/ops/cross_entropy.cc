@@ -65,6 +65,7 @@ class Call {
     plan_.upstream = {softmax.row_input("upstream.loss", upstream.loss, plan_.reduced),
                       softmax.row_input("upstream.z_loss", upstream.z_loss, plan_.reduced)};
     softmax.grad(grad);
+    plan_.wants_loss = false;
   }
 
   void outputs(const CrossEntropyOutputs& outputs) {

@@ -40,6 +40,7 @@ struct CrossEntropy {
   double z_factor = 0;
   bool z_loss_in_loss = true;
   bool reduced = true;
+  bool wants_loss = true;  // false in a backward pass
   double loss_divisor = 1;
   double z_divisor = 1;
 

@@ -18,7 +18,7 @@ using Values = std::vector<double>;
 constexpr double inf = INFINITY;
 constexpr double nan = NAN;
 // For the CPU's kernel across rows, that along them, several tiles, and several blocks of a GPU.
-constexpr std::int64_t class_counts[] = {5, 100, 5000, 20000};
+constexpr std::int64_t class_counts[] = {5, 200, 5000, 20000};
 
 struct Outcome {
   Values loss, grad;
@@ -122,7 +122,7 @@ TEST_P(CrossEntropyEdge, SumsAndCountsAreNotHeldInSixteenBits) {
 }
 
 TEST_P(CrossEntropyEdge, MaskedClassesGiveNoNan) {
-  for (const std::int64_t target : {0, 15, 16, 2047, 2048, 50000, 99999}) {
+  for (const std::int64_t target : {0, 15, 16, 4095, 4096, 50000, 99999}) {
     const Outcome outcome =
         run(with(Values(100000, -inf), target, 10), {static_cast<double>(target)});
     EXPECT_TRUE(close(outcome.loss, {0}, 0, 0));
@@ -217,7 +217,7 @@ TEST_P(CrossEntropyEdge, MicroBatchesAddUpToTheStep) {
 }
 
 TEST_P(CrossEntropyEdge, ASoftCapDoesNotRevivePadding) {
-  for (const std::int64_t edge : {4, 8, 16, 32, 64, 128, 2048}) {
+  for (const std::int64_t edge : {4, 8, 16, 32, 64, 128, 256, 4096}) {
     for (const std::int64_t classes : {edge - 1, edge, edge + 1}) {
       EXPECT_TRUE(
           six_places(run(Values(classes, 0), {0}, {.softcap = 1}).loss, {std::log(classes)}));

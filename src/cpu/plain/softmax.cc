@@ -8,49 +8,6 @@ namespace samedice::cpu {
 namespace {
 
 template <class Real, class T>
-Real load(const void* logits, std::int64_t count, const math::LogitTransform& transform, Real* z,
-          const Prefetch& /*next*/) {
-  const auto cap = static_cast<Real>(transform.cap);
-  const auto scale =
-      static_cast<Real>(cap == 0 ? transform.scale : transform.scale / transform.cap);
-  Real max = -INFINITY;
-  for (std::int64_t i = 0; i < count; ++i) {
-    const Real scaled = static_cast<Real>(math::widen(static_cast<const T*>(logits)[i])) * scale;
-    z[i] = cap == 0 ? scaled : cap * std::tanh(scaled);
-    max = std::max(max, z[i]);
-  }
-  return max;
-}
-
-template <class Real, class T>
-RunSums<Real> sum(const SumRun<Real>& run, const Prefetch& /*next*/) {
-  const SumOptions<Real>& options = run.options;
-  RunSums<double> sums{-HUGE_VAL, 0, 0, 0, 0};
-  for (std::int64_t i = 0; i < run.count; ++i) {
-    const auto z = static_cast<Real>(math::widen(static_cast<const T*>(run.logits)[i]));
-    const Real d = z - run.shift;
-    const Real e = std::exp(d);
-    sums.max = std::max<double>(sums.max, z);
-    sums.exp += e;
-    if (options.entropy) sums.entropy += math::weighted(e, d);
-    if (options.spread) {
-      const double mass = options.mass != nullptr ? options.mass[i] : 1;
-      sums.spread += math::weighted(mass, d);
-      sums.mass += mass;
-    }
-    if (run.keep != Keep::nothing) run.kept[i] = run.keep == Keep::exps ? e : z;
-  }
-  return {static_cast<Real>(sums.max), static_cast<Real>(sums.exp), static_cast<Real>(sums.spread),
-          static_cast<Real>(sums.mass), static_cast<Real>(sums.entropy)};
-}
-
-template <class Real>
-std::int64_t find(const Real* z, std::int64_t count, Real value) {
-  const std::int64_t index = std::find(z, z + count, value) - z;
-  return index < count ? index : -1;
-}
-
-template <class Real, class T>
 void log_probs(const Real* z, Real max, Real log_sum, const RunOut& out) {
   for (std::int64_t i = 0; i < out.count; ++i) {
     static_cast<T*>(out.data)[i] = math::narrow<T>((z[i] - max) - log_sum);
@@ -58,7 +15,8 @@ void log_probs(const Real* z, Real max, Real log_sum, const RunOut& out) {
 }
 
 template <class Real, class T>
-void gradient(const GradientRun<Real>& run, const RunOut& out) {
+void gradient(const GradientRun<Real>& run) {
+  const RunOut& out = run.out;
   const math::GradientFactors<Real> factors = run.factors;
   for (std::int64_t i = 0; i < out.count; ++i) {
     Real e = run.values[i];
@@ -75,38 +33,61 @@ void gradient(const GradientRun<Real>& run, const RunOut& out) {
   }
 }
 
-// Calls visit(offset in the matrix, offset in the buffer), in the matrix's memory order.
-template <class Visit>
-void for_each_cell(const Matrix& matrix, std::int64_t pitch, Visit visit) {
-  const int inner = std::abs(matrix.strides[0]) < std::abs(matrix.strides[1]) ? 0 : 1;
-  const int outer = 1 - inner;
-  const std::int64_t steps[2] = {pitch, 1};
-  for (std::int64_t i = 0; i < matrix.size[outer]; ++i) {
-    for (std::int64_t j = 0; j < matrix.size[inner]; ++j) {
-      visit(i * matrix.strides[outer] + j * matrix.strides[inner],
-            i * steps[outer] + j * steps[inner]);
+template <class Real, class T>
+void sum_run(Run<Real>& run, const SumOptions& options, Keep keep) {
+  const auto cap = static_cast<Real>(options.transform.cap);
+  const auto scale =
+      static_cast<Real>(options.transform.scale / (cap == 0 ? 1 : options.transform.cap));
+  const auto logit = [&](std::int64_t i) {
+    return static_cast<Real>(math::widen(static_cast<const T*>(run.logits)[i]));
+  };
+  const auto transform = [=](Real x) { return cap == 0 ? x * scale : cap * std::tanh(x * scale); };
+  std::int64_t argmax = 0;
+  Real largest = -INFINITY;
+  for (std::int64_t i = 0; i < run.count; ++i) {
+    if (const Real x = logit(i); x > largest) {
+      largest = x;
+      argmax = i;
     }
   }
+  largest = transform(largest);
+  run.argmax = options.argmax && largest >= run.max ? argmax : -1;
+  run.max = std::max(run.max, largest);
+  run.target_logit = run.target >= 0 && run.target < run.count ? transform(logit(run.target)) : 0;
+
+  const Real shift = math::shift_for(run.max);
+  RowSummary sums;
+  for (std::int64_t i = 0; i < run.count; ++i) {
+    const Real z = transform(logit(i));
+    const Real d = z - shift;
+    const Real e = std::exp(d);
+    sums.sum_exp += e;
+    if (options.entropy) sums.entropy_sum += math::weighted(e, d);
+    if (options.spread) {
+      const double mass = run.mass != nullptr ? run.mass[i] : 1;
+      sums.spread_sum += math::weighted(mass, d);
+      sums.spread_mass += mass;
+    }
+    if (keep != Keep::nothing) run.kept[i] = keep == Keep::exps ? e : z;
+  }
+  run.sum_exp = static_cast<Real>(sums.sum_exp);
+  run.spread_sum = static_cast<Real>(sums.spread_sum);
+  run.spread_mass = static_cast<Real>(sums.spread_mass);
+  run.entropy_sum = static_cast<Real>(sums.entropy_sum);
 }
 
 template <class Real, class T>
-void gather(const void* from, const Matrix& matrix, Real* to, std::int64_t pitch) {
-  for_each_cell(matrix, pitch, [=](std::int64_t cell, std::int64_t slot) {
-    to[slot] = static_cast<Real>(math::widen(static_cast<const T*>(from)[cell]));
-  });
-}
-
-template <class Real, class T>
-void scatter(const Real* from, std::int64_t pitch, void* to, const Matrix& matrix) {
-  for_each_cell(matrix, pitch, [=](std::int64_t cell, std::int64_t slot) {
-    static_cast<T*>(to)[cell] = math::narrow<T>(from[slot]);
-  });
+void sum(Run<Real>* runs, std::int64_t count, const SumOptions& options, Keep keep) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (runs[i].pending != nullptr) gradient<Real, T>(*runs[i].pending);
+    if (runs[i].continues) runs[i].max = runs[i - 1].max;
+    sum_run<Real, T>(runs[i], options, keep);
+  }
 }
 
 template <class Real, class... T>
 constexpr SoftmaxKernels<Real> table_of{
-    {load<Real, T>...},     {sum<Real, T>...},    find<Real>,           {log_probs<Real, T>...},
-    {gradient<Real, T>...}, {gather<Real, T>...}, {scatter<Real, T>...}};
+    {sum<Real, T>...}, {log_probs<Real, T>...}, {gradient<Real, T>...}};
 
 }  // namespace
 
@@ -121,8 +102,14 @@ const SoftmaxKernels<double>& kernels_for<SoftmaxKernels<double>, Isa::plain>() 
 }
 
 template <>
-const PanelKernels& kernels_for<PanelKernels, Isa::plain>() {
-  static constexpr PanelKernels none{};
+const PanelKernels<float>& kernels_for<PanelKernels<float>, Isa::plain>() {
+  static constexpr PanelKernels<float> none{};
+  return none;
+}
+
+template <>
+const PanelKernels<double>& kernels_for<PanelKernels<double>, Isa::plain>() {
+  static constexpr PanelKernels<double> none{};
   return none;
 }
 

@@ -1,34 +1,121 @@
-// The exponential. Highway's is slower, and turns NaN into 0.
+// The exponential, of several vectors at a time.
 #pragma once
 
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/reals.h"
 
 namespace samedice::cpu::simd {
 
-// exp(d) for d <= 0, within 3e-7. Exactly 1 at 0, NaN for NaN, and 0 below -87, where the result
-// would be subnormal.
-SAMEDICE_INLINE VF exp_nonpositive(VF d) {
-  const VF log2_e = splat(1.44269504f);
-  // The addition rounds d * log2(e) to an integer n, and leaves n + 127 in the low bits.
-  const VF magic = splat(0x1.8p23f + 127);
-  const VF biased = hn::MulAdd(d, log2_e, magic);
-  const VF f = hn::MulAdd(d, log2_e, magic - biased);
-  // The minimax polynomial for 2^f on [-0.5, 0.5] whose constant term is 1.
-  VF p = hn::MulAdd(splat(0.00132647273f), f, splat(0.00967151299f));
-  p = hn::MulAdd(p, f, splat(0.0555073358f));
-  p = hn::MulAdd(p, f, splat(0.240222424f));
-  p = hn::MulAdd(p, f, splat(0.693147004f));
-  p = hn::MulAdd(p, f, splat(1));
-  const VF power = hn::BitCast(df, hn::ShiftLeft<23>(hn::BitCast(d32, biased)));
-  return hn::IfThenZeroElse(d < splat(-87), p * power);
+// Keeps the compiler from putting one vector's whole chain before the next one's, which fills the
+// processor's scheduler with waiting instructions and costs a tenth of the speed. It takes the
+// registers of AVX-512.
+template <class V>
+SAMEDICE_INLINE V in_order(V v) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  asm volatile("" : "+v"(v.raw));
+#endif
+  return v;
 }
 
-// For products with exp_nonpositive(d), so that 0 times minus infinity counts as 0.
-SAMEDICE_INLINE VF finite_exponent(VF d) { return hn::Max(d, splat(-88)); }
+// Replaces each d <= 0 by exp(d), within 3e-7. Exactly 1 at 0, NaN for NaN, and 0 below -87, where
+// the result would be subnormal. Highway's is slower, and turns NaN into 0.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+
+// 2^(j / 32), which two registers hold. They shorten the polynomial from five steps to two.
+alignas(64) constexpr float powers_of_two[32] = {
+    1.0f,        1.02189715f, 1.04427378f, 1.0671404f,  1.09050773f, 1.11438674f, 1.13878863f,
+    1.16372486f, 1.18920712f, 1.21524736f, 1.24185781f, 1.26905096f, 1.29683955f, 1.32523664f,
+    1.35425555f, 1.38390988f, 1.41421356f, 1.44518081f, 1.47682615f, 1.50916443f, 1.54221083f,
+    1.57598085f, 1.61049033f, 1.64575548f, 1.68179283f, 1.7186193f,  1.75625216f, 1.79470908f,
+    1.83400809f, 1.87416763f, 1.91520656f, 1.95714412f};
+
+template <int n>
+SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
+  const VF log2_e = splat(1.44269504f);
+  // The addition rounds d * log2(e) to a multiple of 1 / 32, and leaves its j in the low bits.
+  const VF magic = splat(0x1.8p18f);
+  VF biased[n], rounded[n], f[n], power[n];
+  __mmask16 normal[n];
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    normal[k] = _mm512_cmp_ps_mask(d[k].raw, splat(-87).raw, _CMP_NLT_UQ);
+    biased[k] = in_order(hn::MulAdd(d[k], log2_e, magic));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    rounded[k] = in_order(biased[k] - magic);
+    power[k] = in_order(VF{_mm512_permutex2var_ps(
+        load(powers_of_two).raw, hn::BitCast(d32, biased[k]).raw, load(powers_of_two + 16).raw)});
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) f[k] = in_order(hn::MulSub(d[k], log2_e, rounded[k]));
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    power[k] = in_order(VF{_mm512_maskz_scalef_ps(normal[k], power[k].raw, rounded[k].raw)});
+    d[k] = in_order(hn::MulAdd(f[k], splat(0.240226507f), splat(0.693157344f)));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) f[k] = in_order(f[k] * d[k]);
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    d[k] = VF{_mm512_maskz_fmadd_ps(normal[k], f[k].raw, power[k].raw, power[k].raw)};
+  }
+}
+
+#else
+
+template <int n>
+SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
+  const VF log2_e = splat(1.44269504f);
+  // The addition rounds d * log2(e) to an integer, and leaves that plus 127 in the low bits.
+  const VF magic = splat(0x1.8p23f + 127);
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    const VF biased = hn::MulAdd(d[k], log2_e, magic);
+    const VF f = hn::MulAdd(d[k], log2_e, magic - biased);
+    // The minimax polynomial for 2^f on [-0.5, 0.5] whose constant term is 1.
+    VF p = hn::MulAdd(splat(0.00132647273f), f, splat(0.00967151299f));
+    p = hn::MulAdd(p, f, splat(0.0555073358f));
+    p = hn::MulAdd(p, f, splat(0.240222424f));
+    p = hn::MulAdd(p, f, splat(0.693147004f));
+    p = hn::MulAdd(p, f, splat(1));
+    const VF power = hn::BitCast(df, hn::ShiftLeft<23>(hn::BitCast(d32, biased)));
+    d[k] = hn::IfThenZeroElse(d[k] < splat(-87), p * power);
+  }
+}
+
+#endif
+
+// The same within 4e-16, and 0 below -708.
+template <int n>
+SAMEDICE_INLINE void exp_nonpositive(VD (&d)[n]) {
+  // 1 / j! from j = 12 down to 0.
+  constexpr double taylor[] = {
+      1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040, 1. / 720,
+      1. / 120,       1. / 24,       1. / 6,       1. / 2,      1,          1};
+  const VD magic = all<double>(0x1.8p52 + 1023);
+  VD biased[n], rest[n], p[n];
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    biased[k] = hn::MulAdd(d[k], all<double>(1.4426950408889634), magic);
+    const VD minus = magic - biased[k];
+    // With log(2) in two parts.
+    rest[k] = hn::MulAdd(minus, all<double>(2.3190468138462996e-17),
+                         hn::MulAdd(minus, all<double>(0.6931471805599453), d[k]));
+    p[k] = all<double>(taylor[0]);
+  }
+#pragma GCC unroll 12
+  for (int j = 1; j <= 12; ++j) {
+    SAMEDICE_UNROLL for (int k = 0; k < n; ++k) p[k] =
+        in_order(hn::MulAdd(p[k], rest[k], all<double>(taylor[j])));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    const VD power = hn::BitCast(tag<double>, hn::ShiftLeft<52>(hn::BitCast(d64, biased[k])));
+    d[k] = hn::IfThenZeroElse(d[k] < all<double>(-708), p[k] * power);
+  }
+}
+
+// For products with the exponential of d, so that 0 times minus infinity counts as 0.
+template <class V>
+SAMEDICE_INLINE V finite_exponent(V d) {
+  return hn::Max(d, hn::Set(hn::DFromV<V>(), sizeof(hn::TFromV<V>) == 4 ? -88 : -709));
+}
 
 // mass * d, with the same rule.
-SAMEDICE_INLINE VF weighted(VF mass, VF d) {
-  return hn::IfThenZeroElse(mass == hn::Zero(df), mass * d);
+template <class V>
+SAMEDICE_INLINE V weighted(V mass, V d) {
+  return hn::IfThenZeroElse(mass == hn::Zero(hn::DFromV<V>()), mass * d);
 }
 
 }  // namespace samedice::cpu::simd

@@ -1,246 +1,231 @@
-#include <hwy/contrib/math/math-inl.h>
-
-#include <cmath>
-
 #include "cpu/simd/exp.h"
-#include "cpu/simd/fetcher.h"
-#include "cpu/simd/transpose.h"
+#include "cpu/simd/logit_transform.h"
+#include "cpu/simd/softmax_writer.h"
 #include "cpu/softmax_kernels.h"
 
 namespace samedice::cpu {
 namespace simd {
 namespace {
 
-constexpr std::int64_t pair = 2 * lanes;
-static_assert(pair <= real_slack);
-
-SAMEDICE_INLINE float total(VF v) { return hn::GetLane(hn::SumOfLanes(df, v)); }
-
-// Pads z to a whole vector with minus infinity, after the transform: a soft cap would bring the
-// padding back to life.
-template <class T, class Transform>
-SAMEDICE_INLINE float load_with(const T* logits, std::int64_t count, float* z, const Prefetch& next,
-                                Transform transform) {
-  VF max[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
-  Fetcher fetcher(next);
-  std::int64_t i = 0;
-  for (; i + 4 * lanes <= count; i += 4 * lanes) {
-    fetcher.step<4 * lanes>();
-#pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k) {
-      const VF v = transform(load(logits + i + k * lanes));
-      store(v, z + i + k * lanes);
-      max[k] = hn::Max(max[k], v);
-    }
-  }
-  for (; i < count; i += lanes) {
-    const VF v = hn::IfThenElse(hn::FirstN(df, lesser(lanes, count - i)),
-                                transform(load(logits + i, count - i)), splat(-INFINITY));
-    store(v, z + i);
-    max[0] = hn::Max(max[0], v);
-  }
-  return hn::GetLane(hn::MaxOfLanes(df, hn::Max(hn::Max(max[0], max[1]), hn::Max(max[2], max[3]))));
-}
-
+// Finds a run's largest element in steps of four vectors. It is the first to read the logits.
 template <class T>
-float load_logits(const void* data, std::int64_t count, const math::LogitTransform& transform,
-                  float* z, const Prefetch& next) {
-  const auto* logits = static_cast<const T*>(data);
-  if (transform.cap != 0) {
-    const VF cap = splat(static_cast<float>(transform.cap));
-    const VF scale = splat(static_cast<float>(transform.scale / transform.cap));
-    return load_with(logits, count, z, next, [=](VF x) SAMEDICE_INLINE_LAMBDA {
-      return hn::IfThenElse(is_number(x), cap * hn::Tanh(df, x * scale), x);
-    });
-  }
-  if (transform.scale == 1) {
-    return load_with(logits, count, z, next, [](VF x) SAMEDICE_INLINE_LAMBDA { return x; });
-  }
-  const VF scale = splat(static_cast<float>(transform.scale));
-  return load_with(logits, count, z, next, [=](VF x) SAMEDICE_INLINE_LAMBDA { return x * scale; });
-}
+class MaxFinder {
+  using Real = RealFor<T>;
+  using V = Reals<Real>;
+  static constexpr std::int64_t width = lanes_of<Real>;
+  static constexpr std::int64_t step_bytes = 4 * width * sizeof(T);
+  static constexpr hn::RebindToSigned<D16> d_signed{};
 
-enum class Extra { none, even_spread, any };
+ public:
+  SAMEDICE_INLINE MaxFinder(const void* logits, std::int64_t count,
+                            std::int64_t ahead = fetch_distance)
+      : at_(static_cast<const T*>(logits)), left_(count), ahead_(ahead) {}
 
-template <class T, Extra extra, Keep keep>
-RunSums<float> sum_as(const SumRun<float>& run, const Prefetch& next) {
-  const auto* const logits = static_cast<const T*>(run.logits);
-  const float* const masses = run.options.mass;
-  float* const kept = run.kept;
-  const std::int64_t count = run.count;
-  const VF shift = splat(run.shift);
-  const VF zero = hn::Zero(df);
-  RunSums<VF> sums{splat(-INFINITY), zero, zero, zero, zero};
-  // `inside` zeroes the lanes past the end.
-  const auto terms = [&](VF z, std::int64_t i, auto inside) SAMEDICE_INLINE_LAMBDA {
-    const VF d = z - shift;
-    RunSums<VF> one{z, exp_nonpositive(d), inside(d), zero, zero};
-    if constexpr (keep != Keep::nothing) store(keep == Keep::exps ? one.exp : z, kept + i);
-    if constexpr (extra == Extra::any) {
-      one.mass = inside(masses != nullptr ? load(masses + i) : splat(1));
-      one.spread = weighted(one.mass, d);
-      one.entropy = one.exp * finite_exponent(d);
-    }
-    return one;
-  };
-  const auto plus = [](const RunSums<VF>& a, const RunSums<VF>& b) SAMEDICE_INLINE_LAMBDA {
-    return RunSums<VF>{hn::Max(a.max, b.max), a.exp + b.exp, a.spread + b.spread, a.mass + b.mass,
-                       a.entropy + b.entropy};
-  };
+  SAMEDICE_INLINE bool done() const { return left_ < 4 * width; }
 
-  Fetcher fetcher(next);
-  const auto all = [](VF v) SAMEDICE_INLINE_LAMBDA { return v; };
-  std::int64_t i = 0;
-  for (; i + pair <= count; i += pair) {
-    fetcher.step_pair();
-    const VF a = load(logits + i);
-    const VF b = load(logits + i + lanes);
-    sums = plus(sums, plus(terms(a, i, all), terms(b, i + lanes, all)));
-  }
-  for (; i < count; i += lanes) {
-    const auto some = hn::FirstN(df, lesser(lanes, count - i));
-    const VF z = hn::IfThenElse(some, load(logits + i, count - i), splat(-INFINITY));
-    sums = plus(sums, terms(z, i, [some](VF v) SAMEDICE_INLINE_LAMBDA {
-                  return hn::IfThenElseZero(some, v);
-                }));
-  }
-
-  RunSums<float> result{hn::GetLane(hn::MaxOfLanes(df, sums.max)), total(sums.exp), 0, 0, 0};
-  if (extra != Extra::none && run.options.spread) {
-    result.spread = total(sums.spread);
-    result.mass = extra == Extra::any ? total(sums.mass) : static_cast<float>(count);
-  }
-  if (extra == Extra::any && run.options.entropy) result.entropy = total(sums.entropy);
-  return result;
-}
-
-template <class T, Extra extra>
-SAMEDICE_INLINE RunSums<float> sum_with(const SumRun<float>& run, const Prefetch& next) {
-  if constexpr (extra != Extra::any) {
-    if (run.keep == Keep::logits) return sum_as<T, extra, Keep::logits>(run, next);
-  }
-  if (run.keep == Keep::exps) return sum_as<T, extra, Keep::exps>(run, next);
-  return sum_as<T, extra, Keep::nothing>(run, next);
-}
-
-template <class T>
-RunSums<float> sum(const SumRun<float>& run, const Prefetch& next) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (run.options.entropy || run.options.mass != nullptr)
-      return sum_with<T, Extra::any>(run, next);
-  }
-  if (run.options.spread) return sum_with<T, Extra::even_spread>(run, next);
-  return sum_with<T, Extra::none>(run, next);
-}
-
-std::int64_t find(const float* z, std::int64_t count, float value) {
-  for (std::int64_t i = 0; i < count; i += lanes) {
-    const std::int64_t lane = hn::FindFirstTrue(df, load(z + i) == splat(value));
-    if (lane >= 0) return i + lane < count ? i + lane : -1;
-  }
-  return -1;
-}
-
-// Stores value(i, near) for each vector; `near` is false where element `special` cannot be in it.
-template <class T, class Value>
-SAMEDICE_INLINE void write_run(const RunOut& run, std::int64_t special, Value value) {
-  T* const out = static_cast<T*>(run.data);
-  const std::int64_t count = run.count;
-  const bool fetches = run.next.bytes != 0;
-  Fetcher fetcher(run.next);
-  const auto write_some = [&](std::int64_t i, std::int64_t end) SAMEDICE_INLINE_LAMBDA {
-    for (; i < end; i += lanes) store(value(i, true), out + i, end - i);
-  };
-  std::int64_t i = 0;
-  Store kind = Store::cached;
-  // The ends of a run share cache lines with its neighbours, which short runs cannot make up for.
-  if (run.stream && count >= 256) {
-    kind = Store::streamed;
-    i = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(out) % 64 / sizeof(T));
-    if (!aligned(out + count, 64)) prefetch(out + count, 0);
-    write_some(0, i);
-  }
-  for (; i + pair <= count; i += pair) {
-    if (fetches) fetcher.step_pair();
-    if (HWY_UNLIKELY(static_cast<std::uint64_t>(special - i) < pair)) {
-      store_two(value(i, true), value(i + lanes, true), out + i, kind);
+  SAMEDICE_INLINE void step() {
+    SAMEDICE_UNROLL for (int k = 0; k < step_bytes; k += 64) prefetch(at_, ahead_ + k);
+    if constexpr (sizeof(T) == 2) {
+      // Without widening: the largest number has the largest bits as a signed integer or, if all
+      // are negative, the least as an unsigned one.
+      const V16 a = hn::LoadU(d16, reinterpret_cast<const std::uint16_t*>(at_));
+      const V16 b = hn::LoadU(d16, reinterpret_cast<const std::uint16_t*>(at_) + 2 * width);
+      most_ = hn::Max(most_, hn::Max(hn::BitCast(d_signed, a), hn::BitCast(d_signed, b)));
+      least_ = hn::Min(least_, hn::Min(a, b));
     } else {
-      store_two(value(i, false), value(i + lanes, false), out + i, kind);
+      max_ = hn::Max(max_, hn::Max(hn::Max(load(at_), load(at_ + width)),
+                                   hn::Max(load(at_ + 2 * width), load(at_ + 3 * width))));
     }
+    at_ += 4 * width;
+    left_ -= 4 * width;
   }
-  write_some(i, count);
-}
 
-template <class T>
-void log_probs(const float* z, float max, float log_sum, const RunOut& out) {
-  write_run<T>(out, -1, [=](std::int64_t i, bool) SAMEDICE_INLINE_LAMBDA {
-    return (load(z + i) - splat(max)) - splat(log_sum);
-  });
-}
-
-template <class T, bool exponentiated>
-SAMEDICE_INLINE void gradient_as(const GradientRun<float> run, const RunOut& out) {
-  const math::GradientFactors<VF> factors{splat(run.factors.prob), splat(run.factors.slope),
-                                          splat(run.factors.spread), splat(run.factors.target)};
-  const std::int64_t target = run.target >= 0 && run.target < out.count ? run.target : -1;
-  write_run<T>(out, target, [=](std::int64_t i, bool near) SAMEDICE_INLINE_LAMBDA {
-    VF taken = run.mass != nullptr ? factors.spread * load(run.mass + i) : factors.spread;
-    if (near) {
-      const auto here = hn::Iota(df, 0) == splat(static_cast<float>(target - i));
-      taken += hn::IfThenElseZero(here, factors.target);
+  // In every lane.
+  SAMEDICE_INLINE V finish() {
+    while (!done()) step();
+    if constexpr (sizeof(T) == 2) {
+      const auto negative = hn::RebindMask(d16, most_ < hn::Zero(d_signed));
+      const V16 bits = hn::IfThenElse(negative, least_, hn::BitCast(d16, most_));
+      max_ = hn::Max(widen<T>(hn::LowerHalf(d_half, bits)), widen<T>(hn::UpperHalf(d_half, bits)));
     }
-    const VF v = load(run.values + i);
-    if constexpr (exponentiated) return math::logit_gradient(v, factors.prob, taken);
-    const VF d = v - splat(run.shift);
-    const VF result = math::logit_gradient(
-        exp_nonpositive(d), hn::MulAdd(factors.slope, finite_exponent(d), factors.prob), taken);
-    return run.cap != 0 ? result * math::softcap_slope(v, splat(run.cap), splat(1)) : result;
-  });
-}
-
-template <class T>
-void gradient(const GradientRun<float>& run, const RunOut& out) {
-  if (run.exponentiated) return gradient_as<T, true>(run, out);
-  gradient_as<T, false>(run, out);
-}
-
-SAMEDICE_INLINE const SoftmaxKernels<float>& plain() {
-  return kernels_for<SoftmaxKernels<float>, Isa::plain>();
-}
-
-template <class T>
-void gather(const void* data, const Matrix& matrix, float* to, std::int64_t pitch) {
-  if constexpr (sizeof(T) <= 4) {
-    const auto* from = static_cast<const T*>(data);
-    if (matrix.strides[1] == 1) return gather_straight(from, matrix, to, pitch);
-    if (matrix.strides[0] == 1) return gather_transposed(from, matrix, to, pitch);
+    for (std::int64_t i = 0; i < left_; i += width) {
+      prefetch(at_ + i, ahead_);
+      const auto inside = hn::FirstN(tag<Real>, lesser(width, left_ - i));
+      max_ = hn::IfThenElse(inside, hn::Max(max_, load(at_ + i, left_ - i)), max_);
+    }
+    return hn::MaxOfLanes(tag<Real>, max_);
   }
-  constexpr int type = static_cast<int>(dtype_of<T>());
-  plain().gather[type](data, matrix, to, pitch);
+
+ private:
+  const T* at_;
+  std::int64_t left_;
+  std::int64_t ahead_;  // how far to prefetch, in bytes
+  V max_ = all<Real>(-INFINITY);
+  V16 least_ = hn::Set(d16, std::is_same_v<T, Float16> ? 0xFC00 : 0xFF80);  // minus infinity
+  hn::Vec<hn::RebindToSigned<D16>> most_ = hn::BitCast(d_signed, least_);
+};
+
+// Where the first element equal to `value` is, or 0.
+template <class T, class V>
+std::int64_t find(const T* logits, std::int64_t count, V value) {
+  for (std::int64_t i = 0; i < count; i += lanes_of<RealFor<T>>) {
+    const std::int64_t lane =
+        hn::FindFirstTrue(hn::DFromV<V>(), load(logits + i, count - i) == value);
+    if (lane >= 0) return i + lane < count ? i + lane : 0;
+  }
+  return 0;
+}
+
+template <class V, int n>
+SAMEDICE_INLINE V sum_of(const V (&v)[n]) {
+  if constexpr (n == 4) return (v[0] + v[1]) + (v[2] + v[3]);
+  return v[0];
+}
+
+// One loop does three things, so that reading, arithmetic and writing overlap: it looks for the
+// next run's maximum, sums this run, and writes the pending gradient. `general` adds masses,
+// entropy and the soft cap, and drops the gradient; other options are branches that cost nothing.
+template <class T, bool general>
+void sum_as(Run<RealFor<T>>* runs, std::int64_t run_count, const SumOptions options, Keep to_keep) {
+  using Real = RealFor<T>;
+  using V = Reals<Real>;
+  constexpr std::int64_t width = lanes_of<Real>;
+
+  const Transform<Real> transform(options.transform);
+  const V zero = hn::Zero(tag<Real>);
+
+  V largest = MaxFinder<T>(runs[0].logits, runs[0].count).finish();
+  for (std::int64_t index = 0; index < run_count; ++index) {
+    Run<Real>& run = runs[index];
+    const auto* const logits = static_cast<const T*>(run.logits);
+    const Real* const masses = run.mass;
+    Real* const kept = run.kept;
+    const std::int64_t count = run.count;
+
+    const bool has_target = run.target >= 0 && run.target < count;
+    V ends[] = {largest, has_target ? load(logits + run.target, 1) : zero};
+    transform.template apply<general>(ends);
+    const Real own = hn::GetLane(ends[0]);
+    const Real earlier = run.continues ? runs[index - 1].max : run.max;
+    run.max = earlier > own ? earlier : own;
+    run.target_logit = hn::GetLane(ends[1]);
+    run.argmax = options.argmax && !(earlier > own) ? find(logits, count, largest) : -1;
+    const V shift = all<Real>(math::shift_for(run.max));
+
+    V sum_exp = zero, spread_sum = zero, spread_mass = zero, entropy_sum = zero;
+    // `inside` replaces the lanes past the end. That follows the transform, since a soft cap would
+    // bring minus infinity back to life.
+    const auto add = [&]<int n>(V(&z)[n], std::int64_t i, Keep keep,
+                                auto inside) SAMEDICE_INLINE_LAMBDA {
+      transform.template apply<general>(z);
+      if (keep == Keep::logits) {
+        SAMEDICE_UNROLL for (int k = 0; k < n; ++k) store(z[k], kept + i + k * width);
+      }
+      V d[n], e[n];
+      SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+        d[k] = inside(z[k] - shift, zero);
+        e[k] = inside(z[k] - shift, all<Real>(-INFINITY));
+      }
+      if (general && masses != nullptr) {
+        V mass[n], terms[n];
+        SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+          mass[k] = inside(load(masses + i + k * width), zero);
+          terms[k] = weighted(mass[k], d[k]);
+        }
+        spread_mass += sum_of(mass);
+        spread_sum += sum_of(terms);
+      } else if (options.spread) {
+        spread_sum += sum_of(d);
+      }
+      exp_nonpositive(e);
+      sum_exp += sum_of(e);
+      if (keep == Keep::exps) {
+        SAMEDICE_UNROLL for (int k = 0; k < n; ++k) store(e[k], kept + i + k * width);
+      }
+      if (general && options.entropy) {
+        SAMEDICE_UNROLL for (int k = 0; k < n; ++k) e[k] *= finite_exponent(d[k]);
+        entropy_sum += sum_of(e);
+      }
+    };
+
+    // The last run looks at itself again, only to fetch for the next call.
+    MaxFinder<T> finder = index + 1 < run_count
+                              ? MaxFinder<T>(runs[index + 1].logits, runs[index + 1].count)
+                              : MaxFinder<T>(logits, count, count * sizeof(T) + fetch_distance);
+    std::int64_t i = 0;
+    const auto step = [&](Keep keep) SAMEDICE_INLINE_LAMBDA {
+      if (HWY_LIKELY(!finder.done())) finder.step();
+      V z[4];
+      load_two(logits + i, z);
+      load_two(logits + i + 2 * width, z + 2);
+      add(z, i, keep, [](V v, V) SAMEDICE_INLINE_LAMBDA { return v; });
+      i += 4 * width;
+    };
+    if (!general && run.pending != nullptr) {
+      auto writer = gradient_writer<T, Gradient::pending>(*run.pending);
+      while (writer.template can_step<2>()) {
+        writer.template step<2>();
+        step(Keep::exps);
+      }
+      writer.finish();
+    }
+    while (i + 4 * width <= count) step(to_keep);
+    largest = finder.finish();
+    for (; i < count; i += width) {
+      const auto some = hn::FirstN(tag<Real>, lesser(width, count - i));
+      V z[] = {load(logits + i, count - i)};
+      add(z, i, to_keep,
+          [some](V v, V other) SAMEDICE_INLINE_LAMBDA { return hn::IfThenElse(some, v, other); });
+    }
+
+    run.sum_exp = total(sum_exp);
+    run.spread_sum = options.spread ? total(spread_sum) : 0;
+    run.spread_mass = general && masses != nullptr ? total(spread_mass) : static_cast<Real>(count);
+    run.entropy_sum = general && options.entropy ? total(entropy_sum) : 0;
+  }
 }
 
 template <class T>
-void scatter(const float* from, std::int64_t pitch, void* data, const Matrix& matrix) {
-  auto* to = static_cast<T*>(data);
-  if (matrix.strides[1] == 1) return scatter_straight(from, pitch, to, matrix);
-  if (matrix.strides[0] == 1) return scatter_transposed(from, pitch, to, matrix);
-  constexpr int type = static_cast<int>(dtype_of<T>());
-  plain().scatter[type](from, pitch, data, matrix);
+void sum(Run<RealFor<T>>* runs, std::int64_t count, const SumOptions& options, Keep keep) {
+  if (count == 0) return;
+  const bool general = options.entropy || options.transform.cap != 0 || runs[0].mass != nullptr;
+  (general ? sum_as<T, true> : sum_as<T, false>)(runs, count, options, keep);
 }
 
-// f64 is only ever gathered, as the probabilities that go with narrower logits.
-template <class... T>
-constexpr SoftmaxKernels<float> table_of{
-    {load_logits<T>...}, {sum<T>...},      find,
-    {log_probs<T>...},   {gradient<T>...}, {gather<T>..., gather<double>},
-    {scatter<T>...}};
+template <class T, class Real = RealFor<T>>
+void log_probs(const Real* z, Real max, Real log_sum, const RunOut& out) {
+  const auto value = [=](std::int64_t i, bool) SAMEDICE_INLINE_LAMBDA {
+    return (load(z + i) - all<Real>(max)) - all<Real>(log_sum);
+  };
+  RunWriter<T, decltype(value)>(out, -1, value).finish();
+}
+
+template <class T>
+void gradient(const GradientRun<RealFor<T>>& run) {
+  if (run.exponentiated) return gradient_writer<T, Gradient::from_exps>(run).finish();
+  gradient_writer<T, Gradient::from_logits>(run).finish();
+}
+
+template <class Real, class... T>
+constexpr SoftmaxKernels<Real> table_of = [] {
+  SoftmaxKernels<Real> table{};
+  ((table.sum[static_cast<int>(dtype_of<T>())] = sum<T>), ...);
+  ((table.log_probs[static_cast<int>(dtype_of<T>())] = log_probs<T>), ...);
+  ((table.gradient[static_cast<int>(dtype_of<T>())] = gradient<T>), ...);
+  return table;
+}();
 
 }  // namespace
 }  // namespace simd
 
 template <>
 const SoftmaxKernels<float>& kernels_for<SoftmaxKernels<float>, simd::isa>() {
-  return simd::table_of<float, Float16, BFloat16>;
+  return simd::table_of<float, float, Float16, BFloat16>;
+}
+
+template <>
+const SoftmaxKernels<double>& kernels_for<SoftmaxKernels<double>, simd::isa>() {
+  return simd::table_of<double, double>;
 }
 
 }  // namespace samedice::cpu

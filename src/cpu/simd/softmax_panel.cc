@@ -1,143 +1,219 @@
-#include <hwy/contrib/math/math-inl.h>
-
-#include <cmath>
-
 #include "cpu/simd/exp.h"
-#include "cpu/simd/fetcher.h"
+#include "cpu/simd/logit_transform.h"
 #include "cpu/softmax_kernels.h"
 
 namespace samedice::cpu {
 namespace simd {
 namespace {
 
-SAMEDICE_INLINE VF shift_for(VF max) { return hn::IfThenZeroElse(max == splat(-INFINITY), max); }
+// Kernels take four vectors of rows at a time, which gives the processor independent work.
+template <class Real>
+constexpr std::int64_t group = 4 * lanes_of<Real>;
+static_assert(panel_rows % group<float> == 0);
 
-// Steps through the classes of the rows from r on, saying for which of them each is the target.
-class TargetMatcher {
- public:
-  SAMEDICE_INLINE TargetMatcher(const Panel& panel, std::int64_t r)
-      : away_(hn::LoadU(d32, reinterpret_cast<const std::uint32_t*>(panel.target + r))) {}
+template <class Real>
+SAMEDICE_INLINE void load_four(const Real* from, Reals<Real> (&v)[4]) {
+  SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) v[k] = load(from + k * lanes_of<Real>);
+}
 
-  SAMEDICE_INLINE hn::Mask<DF> next() {
-    const auto here = hn::RebindMask(df, away_ == hn::Zero(d32));
-    away_ -= hn::Set(d32, 1);
-    return here;
-  }
+template <class Real>
+SAMEDICE_INLINE void store_four(const Reals<Real> (&v)[4], Real* to) {
+  SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) store(v[k], to + k * lanes_of<Real>);
+}
 
- private:
-  V32 away_;
-};
+template <class V>
+SAMEDICE_INLINE V shift_for(V max) {
+  return hn::IfThenZeroElse(max == hn::Set(hn::DFromV<V>(), -INFINITY), max);
+}
 
-// In three loops, each short enough for the processor to overlap several vectors of rows.
-template <bool extras>
-SAMEDICE_INLINE void sum_as(Panel& panel, const SumOptions<float> options, const Prefetch& next) {
-  const std::int64_t rows = panel.rows;
-  const std::int64_t end = panel.classes * panel_pitch;
-  const float* const z = panel.z;
-  float* const exps = panel.exps;
-  for (std::int64_t r = 0; r < rows; r += lanes) {
-    TargetMatcher matcher(panel, r);
-    VF max = splat(-INFINITY);
-    VF target_logit = hn::Zero(df);
+template <class Real>
+void transform_logits(Panel<Real>& panel, const Transform<Real> transform) {
+  Real* const z = panel.z;
+  for (std::int64_t r = 0, end = panel.classes * panel_pitch; r < panel.rows; r += group<Real>) {
     for (std::int64_t at = r; at < end; at += panel_pitch) {
-      max = hn::Max(max, load(z + at));
-      target_logit = hn::IfThenElse(matcher.next(), load(z + at), target_logit);
+      Reals<Real> v[4];
+      load_four(z + at, v);
+      transform.template apply<true>(v);
+      store_four(v, z + at);
     }
-    store(max, panel.max + r);
-    store(target_logit, panel.target_logit + r);
   }
+}
 
-  Fetcher fetcher(next);
-  for (std::int64_t r = 0; r < rows; r += lanes) {
-    const VF shift = shift_for(load(panel.max + r));
-    VF sum = hn::Zero(df);
-    VF spread = sum;
-    VF entropy = sum;
-    for (std::int64_t at = r, c = 0; at < end; at += panel_pitch, ++c) {
-      fetcher.step<lanes>();
-      const VF d = load(z + at) - shift;
-      const VF e = exp_nonpositive(d);
-      store(e, exps + at);
-      sum += e;
-      if constexpr (extras) {
-        spread += options.mass != nullptr ? weighted(splat(options.mass[c]), d) : d;
-        entropy = hn::MulAdd(e, finite_exponent(d), entropy);
+template <bool with_target, class Real>
+SAMEDICE_INLINE void find_maxima(Panel<Real>& panel) {
+  using V = Reals<Real>;
+  const V zero = hn::Zero(tag<Real>);
+  const Real* const z = panel.z;
+  for (std::int64_t r = 0, end = panel.classes * panel_pitch; r < panel.rows; r += group<Real>) {
+    V max[4], target[4], v[4];
+    V target_logit[] = {zero, zero, zero, zero};
+    load_four(z + r, max);
+    load_four(panel.target + r, target);
+    V c = zero;
+    for (std::int64_t at = r; at < end; at += panel_pitch, c += all<Real>(1)) {
+      load_four(z + at, v);
+      SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) {
+        max[k] = hn::Max(max[k], v[k]);
+        if (with_target) target_logit[k] = hn::IfThenElse(target[k] == c, v[k], target_logit[k]);
       }
     }
-    store(sum, panel.sum_exp + r);
-    if (options.spread) store(spread, panel.spread_sum + r);
-    if (options.entropy) store(entropy, panel.entropy_sum + r);
-  }
-
-  for (std::int64_t r = 0; r < rows; r += lanes) {
-    // Highway's logarithm takes neither 0 nor NaN; the sum is at least 1 otherwise.
-    const VF sum = load(panel.sum_exp + r);
-    const VF unusual = hn::IfThenElse(is_number(sum), splat(-INFINITY), sum);
-    store(hn::IfThenElse(sum > hn::Zero(df), hn::Log(df, sum), unusual), panel.log_sum + r);
+    store_four(max, panel.max + r);
+    if (with_target) store_four(target_logit, panel.target_logit + r);
   }
 }
 
-void sum(Panel& panel, const SumOptions<float>& options, const Prefetch& next) {
-  if (options.spread || options.entropy) return sum_as<true>(panel, options, next);
-  sum_as<false>(panel, options, next);
-}
-
-void argmax(Panel& panel) {
-  for (std::int64_t r = 0; r < panel.rows; r += lanes) {
-    VF first = hn::Zero(df);
+template <class Real>
+void find_argmax(Panel<Real>& panel) {
+  for (std::int64_t r = 0; r < panel.rows; r += lanes_of<Real>) {
+    Reals<Real> first = hn::Zero(tag<Real>);
     for (std::int64_t c = panel.classes - 1; c >= 0; --c) {
       const auto largest = load(panel.z + c * panel_pitch + r) == load(panel.max + r);
-      first = hn::IfThenElse(largest, splat(static_cast<float>(c)), first);
+      first = hn::IfThenElse(largest, all<Real>(static_cast<Real>(c)), first);
     }
     store(first, panel.argmax + r);
   }
 }
 
-void gradient(Panel& panel, const float* mass, float cap, bool sloped, const Prefetch& next) {
-  Fetcher fetcher(next);
-  for (std::int64_t r = 0, rows = panel.rows; r < rows; r += lanes) {
-    const math::GradientFactors<VF> factors{
-        load(panel.factors.prob + r), load(panel.factors.slope + r), load(panel.factors.spread + r),
-        load(panel.factors.target + r)};
-    const VF shift = shift_for(load(panel.max + r));
+// Sets `to` to sums over the classes. term(d, place in the panel) turns d = z - max into the terms.
+template <class Real, class Term>
+SAMEDICE_INLINE void sum_terms(const Panel<Real>& panel, Real* to, Term term) {
+  using V = Reals<Real>;
+  const Real* const z = panel.z;
+  for (std::int64_t r = 0, end = panel.classes * panel_pitch; r < panel.rows; r += group<Real>) {
+    const V zero = hn::Zero(tag<Real>);
+    V shift[4], v[4];
+    V whole[] = {zero, zero, zero, zero};
+    SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) shift[k] =
+        shift_for(load(panel.max + r + k * lanes_of<Real>));
+    for (std::int64_t at = r; at < end;) {
+      // Sixteen classes at a time, so that few small terms are rounded against a large one.
+      V part[] = {zero, zero, zero, zero};
+      for (const std::int64_t stop = lesser(end, at + 16 * panel_pitch); at < stop;
+           at += panel_pitch) {
+        load_four(z + at, v);
+        SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) v[k] -= shift[k];
+        term(v, at);
+        SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) part[k] += v[k];
+      }
+      SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) whole[k] += part[k];
+    }
+    store_four(whole, to + r);
+  }
+}
 
-    TargetMatcher matcher(panel, r);
-    const float* z = panel.z + r;
-    float* exps = panel.exps + r;
-    for (std::int64_t c = 0, classes = panel.classes; c < classes; ++c) {
-      fetcher.step<lanes>();
-      const VF spread = mass != nullptr ? factors.spread * splat(mass[c]) : factors.spread;
-      const VF taken = spread + hn::IfThenElseZero(matcher.next(), factors.target);
-      VF factor = factors.prob;
-      if (sloped) factor = hn::MulAdd(factors.slope, finite_exponent(load(z) - shift), factor);
-      VF result = math::logit_gradient(load(exps), factor, taken);
-      if (cap != 0) result *= math::softcap_slope(load(z), splat(cap), splat(1));
-      store(result, exps);
+template <class Real>
+void sum(Panel<Real>& panel, const SumOptions& options) {
+  using V = Reals<Real>;
+  constexpr std::int64_t width = lanes_of<Real>;
+  Real* const exps = panel.exps;
+  const Real* const masses = panel.mass;
+  const Transform<Real> transform(options.transform);
+  if (transform.changes()) transform_logits(panel, transform);
+  panel.wants_losses ? find_maxima<true>(panel) : find_maxima<false>(panel);
+  if (options.argmax) find_argmax(panel);
 
-      z += panel_pitch;
-      exps += panel_pitch;
+  if (masses != nullptr) {
+    sum_terms(panel, panel.spread_mass,
+              [=](V(&d)[4], std::int64_t at) SAMEDICE_INLINE_LAMBDA { load_four(masses + at, d); });
+  }
+  if (options.spread && panel.wants_losses) {
+    sum_terms(panel, panel.spread_sum, [=](V(&d)[4], std::int64_t at) SAMEDICE_INLINE_LAMBDA {
+      if (masses == nullptr) return;
+      SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) d[k] =
+          weighted(load(masses + at + k * width), d[k]);
+    });
+  }
+  sum_terms(panel, panel.sum_exp, [&](V(&d)[4], std::int64_t at) SAMEDICE_INLINE_LAMBDA {
+    exp_nonpositive(d);
+    store_four(d, exps + at);
+  });
+  if (options.entropy) {
+    sum_terms(panel, panel.entropy_sum, [=](V(&d)[4], std::int64_t at) SAMEDICE_INLINE_LAMBDA {
+      SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) d[k] =
+          load(exps + at + k * width) * finite_exponent(d[k]);
+    });
+  }
+
+  for (std::int64_t r = 0; panel.wants_losses && r < panel.rows; r += width) {
+    // Highway's logarithm takes neither 0 nor NaN; the sum is at least 1 otherwise.
+    const V sum = load(panel.sum_exp + r);
+    const V unusual = hn::IfThenElse(hn::Eq(sum, sum), all<Real>(-INFINITY), sum);
+    store(hn::IfThenElse(sum > hn::Zero(tag<Real>), hn::Log(tag<Real>, sum), unusual),
+          panel.log_sum + r);
+  }
+}
+
+// `general` adds masses, the slope and the soft cap.
+template <class Real, bool general>
+void gradient_as(Panel<Real>& panel, const SumOptions& options) {
+  using V = Reals<Real>;
+  constexpr int n = general ? 1 : 4;
+  const std::int64_t end = panel.classes * panel_pitch;
+  const Real* const z = panel.z;
+  const Real* const masses = general ? panel.mass : nullptr;
+  Real* const exps = panel.exps;
+  const auto cap = static_cast<Real>(options.transform.cap);
+  const bool sloped = general && options.entropy;
+  for (std::int64_t first = 0; first < panel.rows; first += n * lanes_of<Real>) {
+    math::GradientFactors<V> factors[n];
+    V target[n];
+    SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+      const std::int64_t r = first + k * lanes_of<Real>;
+      factors[k] = {load(panel.factors.prob + r), load(panel.factors.slope + r),
+                    load(panel.factors.spread + r), load(panel.factors.target + r)};
+      target[k] = load(panel.target + r);
+    }
+    const V shift = shift_for(load(panel.max + first));
+    V c = hn::Zero(tag<Real>);
+    for (std::int64_t start = first; start < end; start += panel_pitch, c += all<Real>(1)) {
+      SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+        const std::int64_t at = start + k * lanes_of<Real>;
+        const V spread =
+            masses != nullptr ? factors[k].spread * load(masses + at) : factors[k].spread;
+        const V taken = hn::IfThenElse(target[k] == c, spread + factors[k].target, spread);
+        V factor = factors[k].prob;
+        if (sloped)
+          factor = hn::MulAdd(factors[k].slope, finite_exponent(load(z + at) - shift), factor);
+        V result = math::logit_gradient(load(exps + at), factor, taken);
+        if (general && cap != 0)
+          result *= math::softcap_slope(load(z + at), all<Real>(cap), all<Real>(1));
+        store(result, exps + at);
+      }
     }
   }
 }
 
-void log_probs(Panel& panel) {
-  for (std::int64_t r = 0; r < panel.rows; r += lanes) {
-    const VF max = load(panel.max + r);
-    const VF log_sum = load(panel.log_sum + r);
-    for (std::int64_t c = 0; c < panel.classes; ++c) {
-      float* z = panel.z + c * panel_pitch + r;
-      store((load(z) - max) - log_sum, z);
-    }
+template <class Real>
+void gradient(Panel<Real>& panel, const SumOptions& options) {
+  const bool general = options.entropy || options.transform.cap != 0 || panel.mass != nullptr;
+  (general ? gradient_as<Real, true> : gradient_as<Real, false>)(panel, options);
+}
+
+template <class Real>
+void log_probs(Panel<Real>& panel) {
+  Real* const z = panel.z;
+  for (std::int64_t r = 0, end = panel.classes * panel_pitch; r < panel.rows; r += lanes_of<Real>) {
+    const Reals<Real> max = load(panel.max + r);
+    const Reals<Real> log_sum = load(panel.log_sum + r);
+    for (std::int64_t at = r; at < end; at += panel_pitch)
+      store((load(z + at) - max) - log_sum, z + at);
   }
 }
+
+template <class Real>
+constexpr PanelKernels<Real> table_of{sum<Real>, gradient<Real>, log_probs<Real>};
 
 }  // namespace
 }  // namespace simd
 
 template <>
-const PanelKernels& kernels_for<PanelKernels, simd::isa>() {
-  static constexpr PanelKernels table{simd::sum, simd::argmax, simd::gradient, simd::log_probs};
-  return table;
+const PanelKernels<float>& kernels_for<PanelKernels<float>, simd::isa>() {
+  return simd::table_of<float>;
+}
+
+template <>
+const PanelKernels<double>& kernels_for<PanelKernels<double>, simd::isa>() {
+  return simd::table_of<double>;
 }
 
 }  // namespace samedice::cpu

@@ -1,0 +1,131 @@
+// The CPU's shortcuts: streamed and deferred stores, 16-bit maxima and rounding, its own exp and
+// tanh.
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "samedice/cross_entropy.h"
+#include "support/expect.h"
+#include "support/tensor.h"
+
+namespace samedice::test {
+namespace {
+
+SAMEDICE_ISA_SUITE(CrossEntropyCpu);
+
+std::vector<double> gradient(const Tensor& logits, const CrossEntropyOptions& options = {},
+                             const std::optional<ConstView>& upstream = {}) {
+  const Dims& shape = logits.layout().shape;
+  Tensor target(DType::i64, {shape[0]});
+  target.fill([&](std::int64_t n) { return static_cast<double>(n * 37 % shape[1]); });
+  Tensor grad(logits.layout().dtype, shape);
+  cross_entropy_backward(logits.view(), target.view(), {upstream}, grad.view(), options);
+  return grad.values();
+}
+
+TEST_P(CrossEntropyCpu, StreamedGradientsEqualCachedOnes) {
+  if (GetParam() == Isa::plain) GTEST_SKIP() << "it never streams";
+  struct Case {
+    DType dtype;
+    Dims shape;
+    int class_axis;
+  };
+  Rng rng(1);
+  for (const Case& c : {Case{DType::bf16, {5, 4397}, 1}, Case{DType::f64, {21, 301}, 1},
+                        Case{DType::f64, {19, 256}, 0}, Case{DType::bf16, {130, 128}, 0}}) {
+    SCOPED_TRACE(to_string(c.shape));
+    const std::int64_t rows = c.shape[1 - c.class_axis];
+    Tensor logits(c.dtype, c.shape);
+    Tensor target(DType::i64, {rows});
+    Tensor want(c.dtype, c.shape);
+    logits.fill([&](auto) { return pick_real(rng, -8, 8); });
+    target.fill([&](std::int64_t n) {
+      return n % 5 == 3 ? -100 : static_cast<double>(pick(rng, 0, c.shape[c.class_axis] - 1));
+    });
+    const CrossEntropyOptions options{.reduction = Reduction::sum, .class_axis = c.class_axis - 2};
+    cross_entropy(logits.view(), target.view(), {.grad = want.view()}, options);
+
+    // The same problem, repeated until its gradient is too large for the cache.
+    const std::int64_t bytes = logits.size() * size_of(c.dtype);
+    const std::int64_t copies = (13 << 20) / bytes;
+    const Dims shape{copies, c.shape[0], c.shape[1]};
+    std::vector<char> memory(copies * bytes + 64, -1);
+    char* const out = memory.data() + -reinterpret_cast<std::uintptr_t>(memory.data()) % 64;
+    cross_entropy(ConstView(logits.view().data, {c.dtype, shape, {0, c.shape[1], 1}}),
+                  ConstView(target.view().data, {DType::i64, {copies, rows}, {0, 1}}),
+                  {.grad = View(out, {c.dtype, shape})}, options);
+    for (std::int64_t k = 0; k < copies; ++k) {
+      ASSERT_EQ(std::memcmp(out + k * bytes, want.view().data, bytes), 0) << "copy " << k;
+    }
+  }
+}
+
+TEST_P(CrossEntropyCpu, SixteenBitGradientsAreTheRoundedWideOnes) {
+  // Over 256 equal logits, a gradient is the upstream one over 256: ties, subnormals and NaNs with
+  // every bit set. There are enough rows for most gradients to wait for the next block.
+  constexpr std::uint32_t bits[] = {0x3F808000, 0x3F818000, 0xBF808001, 0x3F817FFF,
+                                    0x3F801000, 0x3F803000, 0x02018000, 0x7FFFFFFF,
+                                    0xFFFFFFFF, 0x7F7FFFFF, 0x7F800000};
+  std::vector<float> upstream(132);
+  for (std::size_t n = 0; n < upstream.size(); ++n)
+    upstream[n] = std::bit_cast<float>(bits[n % std::size(bits)]);
+  const auto of = [&](DType dtype) {
+    Tensor logits(dtype, {132, 256});
+    return gradient(logits.fill([](auto) { return 1; }), {.reduction = Reduction::none},
+                    View(upstream.data(), {132}));
+  };
+  set_threads(1);
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    std::vector<double> want = of(DType::f32);
+    for (double& value : want) value = rounded(value, dtype);
+    EXPECT_TRUE(identical(of(dtype), want)) << name_of(dtype);
+  }
+}
+
+TEST_P(CrossEntropyCpu, TheMaximumOfNegativeSixteenBitLogitsIsFound) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    for (const double peak : {-512.0, -0.0, 0.5}) {
+      // Row n peaks at class n. Against any other shift, its exponentials overflow or vanish.
+      Tensor logits(dtype, {150, 150});
+      logits.fill([&](std::int64_t i) {
+        return i % 151 == 0 ? peak : i % 3 == 0 ? -INFINITY : -1024;
+      });
+      Tensor target(DType::i64, {150});
+      target.fill([](std::int64_t n) { return static_cast<double>(n); });
+      EXPECT_EQ(cross_entropy(logits.view(), target.view()).loss, 0)
+          << name_of(dtype) << " " << peak;
+    }
+  }
+}
+
+TEST_P(CrossEntropyCpu, SmallProbabilitiesKeepTheirRelativePrecisionInF64) {
+  for (const std::int64_t classes : {100, 5000}) {
+    Tensor logits(DType::f64, {1, classes});
+    logits.fill([&](std::int64_t c) {
+      return -690.0 * static_cast<double>(c) / static_cast<double>(classes);
+    });
+    const std::vector<double> grad = gradient(logits);
+    for (std::int64_t c = 2; c < classes; ++c) {
+      ASSERT_NEAR(grad[c] / grad[1] * std::exp(logits.at(1)) / std::exp(logits.at(c)), 1, 2e-15)
+          << c;
+    }
+  }
+}
+
+TEST_P(CrossEntropyCpu, TheSoftCapIsPreciseAtEveryMagnitude) {
+  // The log-sum-exp of a row of one class is its capped logit.
+  Tensor logits(DType::f32, {4000, 1});
+  logits.fill([](std::int64_t n) {
+    return (n % 2 == 0 ? 1 : -1) * std::exp(static_cast<double>(n) / 200 - 15);
+  });
+  Tensor target(DType::i64, {4000});
+  Tensor lse(DType::f64, {4000});
+  cross_entropy(logits.view(), target.fill([](auto) { return 0; }).view(), {.lse = lse.view()},
+                {.softcap = 2});
+  std::vector<double> want = logits.values();
+  for (double& value : want) value = 2 * std::tanh(value / 2);
+  EXPECT_TRUE(close(lse.values(), want, 2e-7, 0));
+}
+
+}  // namespace
+}  // namespace samedice::test
