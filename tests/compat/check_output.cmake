@@ -1,5 +1,14 @@
-# Run by samedice_check_output().
+# Run by samedice_check_output() and samedice_check_refusal().
 cmake_minimum_required(VERSION 3.21)
+
+if(SAYS)
+  set(ENV{CUDA_VISIBLE_DEVICES} -1)
+  execute_process(COMMAND ${EMULATOR} ${PROGRAM} ERROR_VARIABLE errors RESULT_VARIABLE status)
+  if(NOT status MATCHES "^[1-9][0-9]*$" OR NOT errors MATCHES "${SAYS}")
+    message(FATAL_ERROR "${PROGRAM} ended with ${status} after:\n${errors}\nwanted: ${SAYS}")
+  endif()
+  return()
+endif()
 
 execute_process(COMMAND ${EMULATOR} ${PROGRAM} OUTPUT_VARIABLE output RESULT_VARIABLE status)
 if(NOT status EQUAL 0)

@@ -25,6 +25,18 @@ function(samedice_check_output name)
   set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" TIMEOUT 120)
 endfunction()
 
+# samedice_check_refusal(<name> PROGRAM <target> SAYS <regex> [ENVIRONMENT <name=value>...]
+#                        [LABELS <label>...])
+# With every GPU hidden, the program ends by itself with a failure, and gives this cause on stderr.
+function(samedice_check_refusal name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "PROGRAM;SAYS" "ENVIRONMENT;LABELS")
+  add_test(NAME ${name}
+           COMMAND ${CMAKE_COMMAND} "-DEMULATOR=${CMAKE_CROSSCOMPILING_EMULATOR}"
+                   -DPROGRAM=$<TARGET_FILE:${ARG_PROGRAM}> "-DSAYS=${ARG_SAYS}"
+                   -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/check_output.cmake)
+  set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" ENVIRONMENT "${ARG_ENVIRONMENT}")
+endfunction()
+
 # samedice_check_headers(<name> DIRECTORY <include folder> [CXX_ONLY] [LABELS <label>...])
 # Each header under the folder compiles by itself, without a warning, as C++11 and as C99.
 function(samedice_check_headers name)

@@ -1,7 +1,7 @@
 # samedice_simt is the library with its CUDA back end compiled as plain C++, for a simulated GPU.
 find_package(Boost 1.65 REQUIRED COMPONENTS context CONFIG)
 
-add_library(samedice_simt SHARED memory.cc runtime.cc threads.cc ${SAMEDICE_CUDA_SOURCES} ${SAMEDICE_KERNELS})
+add_library(samedice_simt SHARED cublas.cc memory.cc runtime.cc threads.cc ${SAMEDICE_CUDA_SOURCES} ${SAMEDICE_KERNELS})
 set_source_files_properties(${SAMEDICE_KERNELS} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++")
 # Ahead of src/, so that its cuda/intrinsics.h is the one that kernels get.
 target_include_directories(samedice_simt PUBLIC include PRIVATE ${PROJECT_SOURCE_DIR}/src)

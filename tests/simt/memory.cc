@@ -30,6 +30,7 @@ struct State {
   std::map<std::uintptr_t, Range> allocations;  // by their end
   Range recent[2];                              // the last one read, and the last one written
   std::unordered_set<std::uintptr_t> cached;
+  std::size_t device_bytes = 0;
 };
 
 State& state() {
@@ -79,6 +80,7 @@ void* allocate(std::size_t bytes, bool pinned) {
   }
   const std::uintptr_t at = number(memory) | (pinned ? 0 : device_tag);
   state().allocations[at + bytes] = {at, at + bytes};
+  if (!pinned) state().device_bytes += bytes;
   return pointer(at);
 }
 
@@ -86,12 +88,15 @@ bool release(void* address) {
   const Range range = allocation_at(number(address));
   if (range.begin != number(address)) return false;
   state().allocations.erase(range.end);
+  if ((range.begin & device_tag) != 0) state().device_bytes -= range.end - range.begin;
   state().recent[0] = state().recent[1] = {};
   void* const memory = pointer(range.begin & ~device_tag);
   if (range.end - range.begin >= huge) return munmap(memory, range.end - range.begin) == 0;
   std::free(memory);
   return true;
 }
+
+std::size_t device_bytes() { return state().device_bytes; }
 
 Memory memory_at(const void* address) {
   if (allocation_at(number(address)).end == 0) return Memory::unknown;

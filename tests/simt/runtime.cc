@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -13,14 +14,14 @@
 
 namespace samedice::simt::runtime {
 
-using Work = std::function<cudaError_t()>;
-
 struct Graph {
   std::vector<Work> nodes;
 };
 
 struct Stream {
   Graph* capture = nullptr;
+  bool lazy = false;
+  std::vector<Work> waiting{};
 };
 
 namespace {
@@ -36,17 +37,10 @@ cudaError_t unless_capturing() {
   return captures > 0 ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
 }
 
-cudaError_t submit(cudaStream_t stream, Work work) {
-  const Lock lock(device);
-  if (stream == nullptr && captures > 0) return cudaErrorStreamCaptureUnsupported;
-  if (stream == nullptr || stream->capture == nullptr) return work();
-  stream->capture->nodes.push_back(std::move(work));
-  return cudaSuccess;
-}
-
 cudaError_t allocate_as(void** address, std::size_t bytes, bool pinned) {
   const Lock lock(device);
   if (captures > 0) return cudaErrorStreamCaptureUnsupported;
+  if (!pinned && device_bytes() + bytes > settings().memory_bytes) return cudaErrorMemoryAllocation;
   *address = bytes > 0 ? allocate(bytes, pinned) : nullptr;
   return bytes > 0 && *address == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
 }
@@ -60,6 +54,15 @@ bool is_valid(const Shape& shape, AnyKernel kernel) {
 }
 
 }  // namespace
+
+cudaError_t submit(cudaStream_t stream, Work work) {
+  const Lock lock(device);
+  if (stream == nullptr && captures > 0) return cudaErrorStreamCaptureUnsupported;
+  if (stream == nullptr || (stream->capture == nullptr && !stream->lazy)) return work();
+  (stream->capture != nullptr ? stream->capture->nodes : stream->waiting)
+      .push_back(std::move(work));
+  return cudaSuccess;
+}
 
 const char* cudaGetErrorString(cudaError_t error) {
   switch (error) {
@@ -95,7 +98,20 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*devic
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = new Stream, cudaSuccess; }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return delete stream, cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return unless_capturing(); }
+
+cudaStream_t per_thread_stream() {
+  thread_local Stream stream{.lazy = true};
+  return &stream;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const Lock lock(device);
+  if (captures > 0 || stream == nullptr) return unless_capturing();
+  for (const Work& work : std::exchange(stream->waiting, {})) {
+    if (const cudaError_t error = work()) return error;
+  }
+  return cudaSuccess;
+}
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   const bool active = stream != nullptr && stream->capture != nullptr;
@@ -142,6 +158,29 @@ cudaError_t cudaMalloc(void** address, std::size_t bytes) {
 cudaError_t cudaMallocHost(void** address, std::size_t bytes) {
   return allocate_as(address, bytes, true);
 }
+
+cudaError_t cudaMallocAsync(void** address, std::size_t bytes, cudaStream_t /*stream*/) {
+  const Lock lock(device);
+  *address = allocate(bytes, false);
+  return *address != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+// The memory lasts as long as this piece of work, which a graph keeps.
+cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
+  const std::shared_ptr<void> memory(address, [](void* used) {
+    const Lock lock(device);
+    release(used);
+  });
+  return submit(stream, [memory] { return cudaSuccess; });
+}
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  const Lock lock(device);
+  *total = settings().memory_bytes;
+  *free = *total - std::min(*total, device_bytes());
+  return cudaSuccess;
+}
+
 cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
 
 cudaError_t cudaFree(void* address) {

@@ -156,6 +156,8 @@ AssertionResult compare(const A& a, const B& b, Compare holds) {
 #define BARE_NEAR(then, a, b, most) \
   BARE_COMPARE(then, less_equal, std::abs(static_cast<double>(a) - (b)), most)
 
+#define ADD_FAILURE_AT(file, line) \
+  ::testing::bare::Failure{file, line, "a failure", ""} = ::testing::Message()
 #define EXPECT_TRUE(...) BARE_CHECK(, #__VA_ARGS__, __VA_ARGS__)
 #define ASSERT_TRUE(...) BARE_CHECK(return, #__VA_ARGS__, __VA_ARGS__)
 #define EXPECT_FALSE(...) EXPECT_TRUE(!(__VA_ARGS__))

@@ -48,6 +48,14 @@ using cudaGraphExec_t = Graph*;
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal };
 
+// Unlike the others it does no work until it is synchronised, so that a missing wait shows.
+SAMEDICE_API cudaStream_t per_thread_stream();
+#define cudaStreamPerThread per_thread_stream()
+
+// Not CUDA's: work for a stream, which is how the stand-in for cuBLAS multiplies.
+using Work = std::function<cudaError_t()>;
+SAMEDICE_API cudaError_t submit(cudaStream_t stream, Work work);
+
 SAMEDICE_API cudaError_t cudaStreamCreate(cudaStream_t* stream);
 SAMEDICE_API cudaError_t cudaStreamDestroy(cudaStream_t stream);
 SAMEDICE_API cudaError_t cudaStreamSynchronize(cudaStream_t stream);
@@ -76,6 +84,13 @@ struct cudaPointerAttributes {
 };
 
 SAMEDICE_API cudaError_t cudaMalloc(void** address, std::size_t bytes);
+template <class T>
+cudaError_t cudaMalloc(T** address, std::size_t bytes) {
+  return cudaMalloc(reinterpret_cast<void**>(address), bytes);
+}
+SAMEDICE_API cudaError_t cudaMallocAsync(void** address, std::size_t bytes, cudaStream_t stream);
+SAMEDICE_API cudaError_t cudaFreeAsync(void* address, cudaStream_t stream);
+SAMEDICE_API cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 SAMEDICE_API cudaError_t cudaMallocHost(void** address, std::size_t bytes);
 SAMEDICE_API cudaError_t cudaFree(void* address);
 SAMEDICE_API cudaError_t cudaFreeHost(void* address);

@@ -1,6 +1,7 @@
 // A GPU simulated on the CPU, one fibre a thread. This is what a test can set and see.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "samedice/export.h"
@@ -15,6 +16,7 @@ struct Settings {
   int sm_count = 2;
   int shared_bytes = 227 * 1024;
   bool clusters = true;
+  std::size_t memory_bytes = std::size_t{80} << 30;
   // Lets kernels use any host address, unchecked. SAMEDICE_SIMT_HOST_MEMORY=1 starts it as true.
   bool host_memory = false;
   // Leaves out each thread's nth sync_block(), counted from 0, to show that this is noticed.

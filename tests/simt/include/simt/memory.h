@@ -14,6 +14,7 @@ inline constexpr int poison = 0xFF;
 // Poisoned. Pinned memory has an ordinary address, which kernels may use too.
 void* allocate(std::size_t bytes, bool pinned);
 bool release(void* address);
+std::size_t device_bytes();
 
 enum class Memory { unknown, device, pinned };
 Memory memory_at(const void* address);
