@@ -27,12 +27,14 @@ add_library(samedice_common OBJECT
   ops/info.cc
   ops/linear_call.cc
   ops/linear_cross_entropy.cc
+  ops/linear_run.cc
   ops/overlap.cc
   ops/philox.cc
   ops/positions.cc
   ops/profile.cc
   ops/random.cc
   ops/random_call.cc
+  ops/random_state.cc
   ops/row_call.cc
   ops/row_summary.cc
   ops/softmax_call.cc
@@ -64,12 +66,15 @@ samedice_add_simd(samedice_common
 set(kernels
   cuda/copy.cu
   cuda/dropout.cu
+  cuda/linear_kernels.cu
   cuda/philox.cu
   cuda/random.cu
+  cuda/random_state.cu
   cuda/softmax.cu
   cuda/tallies.cu
 )
 set(cuda_sources
+  cuda/linear_cross_entropy.cc
   cuda/queue.cc
   cuda/softmax_layout.cc
 )

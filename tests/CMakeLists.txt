@@ -16,6 +16,10 @@ if(SAMEDICE_SIMT)
   endif()
 endif()
 add_subdirectory(conformance)
+if(SAMEDICE_COMPAT)
+  add_subdirectory(acl)
+  add_subdirectory(cudnn)
+endif()
 # The rest needs GoogleTest itself.
 if(NOT SAMEDICE_TESTS)
   return()
@@ -57,16 +61,7 @@ endif()
 
 if(SAMEDICE_COMPAT)
   add_subdirectory(abuse)
-  add_subdirectory(acl)
   add_subdirectory(ascendc)
-  add_subdirectory(cudnn)
-endif()
-
-samedice_add_test(linear_cross_entropy_test SOURCES linear_cross_entropy_test.cc
-                  LIBRARIES test_support LABELS core)
-if(TARGET PkgConfig::OpenBLAS)
-  target_link_libraries(linear_cross_entropy_test PRIVATE PkgConfig::OpenBLAS)
-  target_compile_definitions(linear_cross_entropy_test PRIVATE SAMEDICE_TEST_CBLAS)
 endif()
 
 if(SAMEDICE_COMPAT AND TARGET PkgConfig::OpenBLAS AND NOT SAMEDICE_SANITIZE)

@@ -14,6 +14,10 @@
 namespace samedice {
 
 inline void cblas_multiply(const MatrixProduct& p) {
+  if (p.cuda) {
+    throw Error(Error::Kind::value,
+                "cblas_multiply: the call's options have cuda; on a GPU use cublas_multiply");
+  }
   const std::int64_t largest = std::max({p.m, p.n, p.k, p.lda, p.ldb, p.ldc});
   if (largest > std::numeric_limits<int>::max()) {
     throw Error(Error::Kind::value, "cblas_multiply: a size or stride is " +

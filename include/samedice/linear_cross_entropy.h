@@ -1,6 +1,8 @@
 // A linear layer fused with the loss or with token statistics, so that only a chunk of the logits
 // exists at a time. Each function is the one of cross_entropy.h or token_stats.h with the logits
 // described instead of stored. docs/linear-cross-entropy.md has an example.
+//
+// With options.cuda they follow the rules of cuda.h, given a workspace of the size below.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +21,9 @@ namespace samedice {
 // c = op(a) * op(b), or c += that, in the terms of a row-major BLAS gemm. op(a) is m x k and op(b)
 // is k x n. All three sizes are at least 1.
 struct MatrixProduct {
-  DType dtype;  // of all three matrices: f32 or f64
+  // Of a and b: f32 or f64, and on a GPU also f16 or bf16. c and the sums are f64 for f64, and
+  // otherwise f32.
+  DType dtype;
   bool transpose_a, transpose_b;
   std::int64_t m, n, k;
   const void* a;
@@ -29,14 +33,19 @@ struct MatrixProduct {
   void* c;
   std::int64_t ldc;
   bool accumulate;  // if false, c holds garbage and must not be read
+  // If set, the matrices are on that GPU, which is the current one, and the product is to be
+  // queued on that stream.
+  std::optional<Cuda> cuda{};
 };
 
 // Called on the caller's thread. It may throw; the outputs are then unspecified.
-// samedice/cblas_multiply.h has one for CBLAS.
+// samedice/cblas_multiply.h has one for the CPU, and samedice/cublas_multiply.h one for a GPU.
 using MatrixMultiply = std::function<void(const MatrixProduct&)>;
 
 // The logits input * weight^T + bias, with the classes last. The tensors have any floating types
-// and strides. Products and sums are taken in f32, or in f64 if one of the three is f64.
+// and strides. Products and sums are taken in f32, or in f64 if one of the three is f64. On a GPU,
+// an input and a weight of one 16-bit type are multiplied in that type, and the logits' gradient is
+// rounded to it.
 struct LinearLogits {
   ConstView input;                  // [..., width]
   ConstView weight;                 // [classes, width]
@@ -64,7 +73,12 @@ struct LinearCrossEntropyOutputs {
   LinearGradients grad{};  // of the loss, or of the sum of the rows' losses for none
 };
 
-// The loss and its gradients, in three matrix products. Ignored rows take part in none of them.
+// Enough for any call below with these logits, this target, and some or all of these gradients.
+// Only their layouts matter, and the data may be null.
+SAMEDICE_API std::int64_t cuda_workspace_bytes(const LinearLogits& logits, const ConstView& target,
+                                               const LinearGradients& grad = {});
+
+// The loss and its gradients, in three matrix products. The input of an ignored row is not read.
 SAMEDICE_API CrossEntropyResult linear_cross_entropy(const LinearLogits& logits,
                                                      const ConstView& target,
                                                      const LinearCrossEntropyOutputs& outputs = {},

@@ -48,4 +48,9 @@ SAMEDICE_API std::uint64_t bernoulli(const View& out, double p, const RandomOpti
 SAMEDICE_API std::uint64_t bernoulli(const View& out, const ConstView& p,
                                      const RandomOptions& options);
 
+// Queues the addition of `increment` to the offset of a Cuda::random_state. Captured after a draw
+// or a dropout, it gives each launch of the graph new numbers.
+SAMEDICE_API void advance_random_state(std::uint64_t* state, std::uint64_t increment,
+                                       const Cuda& cuda);
+
 }  // namespace samedice

@@ -1,6 +1,7 @@
 #include "cpu/linear_cross_entropy.h"
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -85,7 +86,7 @@ class Walk {
         classes_(plan.logits.weight.shape[0]),
         width_(plan.logits.weight.shape[1]),
         probabilities_(is_floating(plan.target.dtype)),
-        weight_in_place_(usable_in_place(plan.logits.weight)) {
+        weight_in_place_(plan::is_row_major(plan.logits.weight, dtype_of<Real>())) {
     find_kept_rows();
     const int64_t row_bytes = (classes_ * (probabilities_ ? 2 : 1) + width_ + 1) * sizeof(Real);
     chunk_rows_ = std::clamp<int64_t>(plan.logits.memory_budget / row_bytes, 1, most_chunk_rows);
@@ -100,7 +101,7 @@ class Walk {
       Rows(*plan.logits.bias).read(1, std::identity{}, bias_.data());
     }
     if (plan.grad.bias) bias_sums_.resize(classes_);
-    if (plan.grad.weight && usable_in_place(*plan.grad.weight)) {
+    if (plan.grad.weight && plan::is_row_major(*plan.grad.weight, dtype_of<Real>())) {
       weight_sums_ = {static_cast<Real*>(plan.grad.weight->data), plan.grad.weight->strides[0]};
     } else if (plan.grad.weight) {
       own_weight_sums_.resize(classes_ * width_);
@@ -113,6 +114,7 @@ class Walk {
     for (const std::optional<View>& grad : {whole.input, whole.weight, whole.bias}) {
       if (grad) Rows(*grad).zero();
     }
+    std::fill(plan_.summaries.begin(), plan_.summaries.end(), RowSummary{});
     for (int64_t done = 0; done < std::ssize(kept_); done += chunk_rows_) {
       const int64_t count = std::min(chunk_rows_, std::ssize(kept_) - done);
       const int64_t* rows = kept_.data() + done;
@@ -120,10 +122,7 @@ class Walk {
       Rows(plan_.logits.input).read(count, number, hidden_.get());
       if (probabilities_) Rows(plan_.target).read(count, number, shares_.get());
       compute_logits(count);
-      visit({{rows, rows + count},
-             View(logits_.get(), {count, classes_}),
-             probabilities_ ? ConstView(shares_.get(), {count, classes_})
-                            : ConstView(targets_.data() + done, {count})});
+      show(visit, done, count);
       add_parameter_gradients(count);
       if (!plan_.grad.input) continue;
       replace_hidden_with_gradient(count);
@@ -139,9 +138,26 @@ class Walk {
   using Memory = std::unique_ptr<Real[]>;
   static Memory uninitialised(int64_t count) { return Memory(new Real[count]); }
 
-  bool usable_in_place(const Layout& matrix) const {
-    return matrix.dtype == dtype_of<Real>() && matrix.strides[1] == 1 &&
-           matrix.strides[0] >= width_;
+  // Gathers what the kept rows from `done` on have of all that is per row.
+  void show(const plan::ChunkVisitor& visit, int64_t done, int64_t count) {
+    const int64_t* rows = kept_.data() + done;
+    given_.resize(plan_.given.empty() ? 0 : count);
+    summaries_.resize(plan_.summaries.empty() ? 0 : count);
+    plan::LinearChunk chunk{.logits = View(logits_.get(), {count, classes_}),
+                            .target = probabilities_ ? ConstView(shares_.get(), {count, classes_})
+                                                     : ConstView(targets_.data() + done, {count}),
+                            .given = given_,
+                            .summaries = summaries_};
+    for (int k = 0; k < plan::most_upstream; ++k) {
+      if (!plan_.upstream[k]) continue;
+      const RowReader reader(plan_.upstream[k]);
+      upstream_[k].resize(count);
+      for (int64_t i = 0; i < count; ++i) reader.read(rows[i], 1, &upstream_[k][i], 0);
+      chunk.upstream[k] = ConstView(upstream_[k].data(), {count});
+    }
+    for (int64_t i = 0; i < std::ssize(given_); ++i) given_[i] = plan_.given[rows[i]];
+    visit(chunk);
+    for (int64_t i = 0; i < std::ssize(summaries_); ++i) plan_.summaries[rows[i]] = summaries_[i];
   }
 
   void find_kept_rows() {
@@ -223,17 +239,15 @@ class Walk {
   Memory hidden_, logits_, shares_, tile_;
   std::vector<Real> bias_, own_weight_sums_;
   std::vector<double> bias_sums_;
+  std::array<std::vector<double>, plan::most_upstream> upstream_;
+  std::vector<RowSummary> given_, summaries_;
   Matrix<Real> weight_sums_{};
 };
 
 }  // namespace
 
 void walk_linear(const plan::Linear& plan, const plan::ChunkVisitor& visit) {
-  const LinearLogits& logits = plan.logits;
-  if (logits.input.dtype == DType::f64 || logits.weight.dtype == DType::f64 ||
-      (logits.bias && logits.bias->dtype == DType::f64)) {
-    return Walk<double>(plan).run(visit);
-  }
+  if (plan::sum_type(plan.logits) == DType::f64) return Walk<double>(plan).run(visit);
   Walk<float>(plan).run(visit);
 }
 

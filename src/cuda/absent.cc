@@ -1,5 +1,7 @@
 // The back end of a build without nvcc.
 #include "cuda/back_end.h"
+#include "cuda/linear_cross_entropy.h"
+#include "cuda/random_state.h"
 
 namespace samedice::cuda {
 namespace {
@@ -16,6 +18,11 @@ constexpr const char* reason =
 bool is_built() { return false; }
 CudaDevices devices() { return {0, reason}; }
 
+void add_to_offset(std::uint64_t*, std::uint64_t, const Cuda&) { refuse(); }
+void walk_linear(const plan::Linear&, const plan::ChunkVisitor&, const LinearWorkspace&,
+                 const Cuda&) {
+  refuse();
+}
 bool reaches(const void*, const Cuda&) { refuse(); }
 void copy(const ConstView&, const View&, const Cuda&) { refuse(); }
 void fill(const void*, const View&, const Cuda&) { refuse(); }

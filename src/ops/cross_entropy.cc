@@ -18,19 +18,7 @@ class Call {
  public:
   Call(std::string_view op, const CrossEntropyOptions& options)
       : options_(options), softmax(op, options.check_only, plan_.softmax, options.cuda) {
-    const ops::Check& check = softmax.check;
-    check.require(options.reduction >= Reduction::mean && options.reduction <= Reduction::none,
-                  "reduction is ", static_cast<int>(options.reduction),
-                  "; it must be mean, sum or none");
-    check.require(options.label_smoothing >= 0 && options.label_smoothing <= 1,
-                  "label_smoothing is ", options.label_smoothing, "; it must be in [0, 1]");
-    check.require(options.z_loss >= 0 && std::isfinite(options.z_loss), "z_loss is ",
-                  options.z_loss, "; it must be finite and at least 0");
-    const double divisor = options.divisor.value_or(1);
-    check.require(divisor > 0 && std::isfinite(divisor), "divisor is ", divisor,
-                  "; it must be finite and above 0");
-    check.require(options.device_totals == nullptr || (options.cuda && !options.totals),
-                  "device_totals is set; that needs cuda to be set, and totals to be absent");
+    softmax.check_loss_options(options);
     softmax.transform(options.logit_scale, options.softcap);
     plan_.softmax.smoothing = options.label_smoothing;
     plan_.z_factor = options.z_loss;

@@ -22,7 +22,7 @@ BasicView<Void> narrowed(BasicView<Void> view, int axis, std::int64_t first, std
 
 LinearCall::LinearCall(std::string_view op, const LinearLogits& logits, const ConstView& target,
                        const CrossEntropyOptions& options, bool allow_probabilities)
-    : RowCall(op, options.check_only), op_(op), whole_(logits) {
+    : RowCall(op, options.check_only, options.cuda), op_(op), whole_(logits), options_(options) {
   layer(logits, options.class_axis);
   slice_ = options.slice.value_or(ClassSlice{0, classes_});
   check_slice(slice_);
@@ -31,7 +31,11 @@ LinearCall::LinearCall(std::string_view op, const LinearLogits& logits, const Co
   if (logits.bias) plan_.logits.bias = narrowed(*logits.bias, 0, 0, classes_);
   plan_.ignore_index = options.ignore_index;
   this->target(target, logits.input.shape, allow_probabilities);
-  loss_options(options);
+  check_loss_options(options);
+  check_transform(options.logit_scale, options.softcap);
+  class_weight(options.weight, slice_.total);
+  if (options.device_totals != nullptr) totals_input("device_totals", options.device_totals);
+  scan_targets();
 }
 
 void LinearCall::layer(const LinearLogits& logits, int class_axis) {
@@ -88,27 +92,20 @@ void LinearCall::target(const ConstView& target, const Dims& input_shape,
   }
 }
 
-void LinearCall::loss_options(const CrossEntropyOptions& options) {
-  if (options.weight) input("weight", *options.weight);
-  // The unfused loss checks the options, on a batch without rows.
-  try {
-    cross_entropy_totals(ConstView(nullptr, Layout(DType::i64, {0})), slice_.total, options);
-  } catch (const Error& error) {
-    const std::string_view message = error.what();
-    check.fail(error.kind(), message.substr(message.find(": ") + 2));
-  }
+void LinearCall::scan_targets() {
   const auto rows = static_cast<double>(element_count(row_shape_));
   scan_.totals = {rows, rows};
-  if (options.check_only || is_floating(plan_.target.dtype)) return;
+  if (options_.check_only || options_.cuda || is_floating(plan_.target.dtype)) return;
   plan::Softmax targets;
   SoftmaxCall call(op_, false, targets);
   call.no_logits(plan_.target, slice_.total);
-  call.target(plan_.target, options.ignore_index, false);
-  call.weight(options.weight);
-  scan_ = call.scan_targets(options.bad_target_is_nan);
+  call.target(plan_.target, options_.ignore_index, false);
+  call.weight(options_.weight);
+  scan_ = call.scan_targets(options_.bad_target_is_nan);
 }
 
 void LinearCall::given(std::span<const RowSummary> summaries) {
+  plan_.given = summaries;
   if (!summaries.empty()) return input("summaries", summary_view(summaries));
   check.require(classes_ == slice_.total || element_count(row_shape_) == 0, "slice covers ",
                 classes_, " of ", slice_.total,
@@ -118,6 +115,7 @@ void LinearCall::given(std::span<const RowSummary> summaries) {
 
 void LinearCall::summaries(std::span<RowSummary> summaries) {
   output("summaries", summary_view(summaries));
+  plan_.summaries = summaries;
 }
 
 void LinearCall::gradients(const LinearGradients& grad) {
@@ -142,6 +140,21 @@ void LinearCall::gradients(const LinearGradients& grad) {
     plan_.grad.bias = like("grad.bias", *grad.bias, whole_.bias->shape, used.bias->shape);
   }
   plan_.whole_grad = grad;
+}
+
+cuda::LinearWorkspace LinearCall::workspace_layout() const {
+  const Dims& input = whole_.input.shape;
+  const Dims& weight = whole_.weight.shape;
+  const auto vectors =
+      static_cast<double>(element_count(input.without(input.size() - 1)) + weight[0]);
+  check.require((vectors + 8) * static_cast<double>(weight[1] + 8) < 0x1p55,
+                "logits.input has shape ", input, " and logits.weight ", weight,
+                "; on a GPU they must have under 2^55 elements");
+  return {whole_, plan_.target.dtype, plan_.whole_grad};
+}
+
+void LinearCall::workspace(std::int64_t bytes) {
+  check_workspace(*options_.cuda, bytes, "cuda_workspace_bytes(logits, target, grad)");
 }
 
 }  // namespace samedice::ops

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "cuda/linear_workspace.h"
 #include "ops/row_call.h"
 #include "plan/linear_cross_entropy.h"
 #include "plan/softmax.h"
@@ -16,7 +17,8 @@ namespace samedice::ops {
 // before any output.
 class LinearCall : public RowCall {
  public:
-  // `options` are of the loss. Token statistics translate theirs.
+  // `options` are of the loss, and token statistics translate theirs. They and `logits` must
+  // outlive this.
   LinearCall(std::string_view op, const LinearLogits& logits, const ConstView& target,
              const CrossEntropyOptions& options, bool allow_probabilities);
 
@@ -24,18 +26,23 @@ class LinearCall : public RowCall {
   void given(std::span<const RowSummary> summaries);
   void summaries(std::span<RowSummary> summaries);
   void gradients(const LinearGradients& grad);
+  // For a call on a GPU, after every other argument.
+  cuda::LinearWorkspace workspace_layout() const;
+  void workspace(std::int64_t bytes);
 
-  const plan::Linear& plan() const { return plan_; }
+  plan::Linear& plan() { return plan_; }
+  const CrossEntropyOptions& options() const { return options_; }
   const ClassSlice& slice() const { return slice_; }
   const plan::TargetScan& scan() const { return scan_; }
 
  private:
   void layer(const LinearLogits& logits, int class_axis);
   void target(const ConstView& target, const Dims& input_shape, bool allow_probabilities);
-  void loss_options(const CrossEntropyOptions& options);
+  void scan_targets();
 
   std::string_view op_;
   const LinearLogits& whole_;
+  const CrossEntropyOptions& options_;
   plan::Linear plan_;
   ClassSlice slice_;
   std::int64_t classes_ = 0;  // in the weight, without padding

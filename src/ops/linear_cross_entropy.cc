@@ -1,106 +1,46 @@
 #include "samedice/linear_cross_entropy.h"
 
-#include <algorithm>
-#include <vector>
-
-#include "cpu/linear_cross_entropy.h"
-#include "cpu/row_values.h"
 #include "ops/linear_call.h"
+#include "ops/linear_run.h"
 
 namespace samedice {
 namespace {
 
+using ops::LinearCall;
+using ops::LinearRun;
 using plan::LinearChunk;
 
-// A chunk's share of an upstream gradient.
-class ChunkUpstream {
- public:
-  explicit ChunkUpstream(const std::optional<ConstView>& whole, bool reduced = false)
-      : whole_(whole), reduced_(reduced) {}
-
-  std::optional<ConstView> of(const LinearChunk& chunk) {
-    if (!whole_ || reduced_) return whole_;
-    const cpu::RowReader reader(whole_);
-    values_.resize(chunk.rows.size());
-    for (std::size_t i = 0; i < values_.size(); ++i) reader.read(chunk.rows[i], 1, &values_[i], 0);
-    return ConstView(values_.data(), {std::ssize(values_)});
-  }
-
- private:
-  std::optional<ConstView> whole_;
-  bool reduced_;
-  std::vector<double> values_;
-};
-
-std::vector<RowSummary> summaries_of(const LinearChunk& chunk, std::span<const RowSummary> all) {
-  std::vector<RowSummary> some(all.empty() ? 0 : chunk.rows.size());
-  for (std::size_t i = 0; i < some.size(); ++i) some[i] = all[chunk.rows[i]];
-  return some;
+// What token statistics have in common with the loss.
+CrossEntropyOptions as_loss_options(const TokenStatsOptions& options) {
+  return {.ignore_index = options.ignore_index,
+          .reduction = Reduction::none,
+          .logit_scale = options.logit_scale,
+          .softcap = options.softcap,
+          .class_axis = options.class_axis,
+          .slice = options.slice,
+          .cuda = options.cuda};
 }
 
-// Fills `all` through summarize(chunk, the chunk's summaries).
-template <class Summarize>
-void summarize_chunks(const ops::LinearCall& call, std::span<RowSummary> all, Summarize summarize) {
-  std::fill(all.begin(), all.end(), RowSummary{});
-  std::vector<RowSummary> some;
-  cpu::walk_linear(call.plan(), [&](const LinearChunk& chunk) {
-    some.resize(chunk.rows.size());
-    summarize(chunk, std::span(some));
-    for (std::size_t i = 0; i < some.size(); ++i) all[chunk.rows[i]] = some[i];
+void summarize_token_stats(const LinearRun& run, const TokenStatsOptions& options) {
+  run.walk([&](const LinearChunk& chunk) {
+    token_stats_summarize(chunk.logits, chunk.target, chunk.summaries, run.unfused(options));
   });
-}
-
-CrossEntropyOptions for_chunks(CrossEntropyOptions options, const ops::LinearCall& call) {
-  options.class_axis = -1;
-  options.slice = call.slice();
-  options.totals = options.totals.value_or(call.scan().totals);
-  return options;
-}
-
-TokenStatsOptions for_chunks(TokenStatsOptions options, const ops::LinearCall& call) {
-  options.class_axis = -1;
-  options.slice = call.slice();
-  return options;
-}
-
-ops::LinearCall token_stats_call(std::string_view op, const LinearLogits& logits,
-                                 const ConstView& target, const TokenStatsOptions& options) {
-  const CrossEntropyOptions shared{.ignore_index = options.ignore_index,
-                                   .logit_scale = options.logit_scale,
-                                   .softcap = options.softcap,
-                                   .class_axis = options.class_axis,
-                                   .slice = options.slice};
-  return {op, logits, target, shared, false};
-}
-
-void summarize_token_stats(const ops::LinearCall& call, std::span<RowSummary> summaries,
-                           const TokenStatsOptions& options) {
-  summarize_chunks(call, summaries, [&](const LinearChunk& chunk, std::span<RowSummary> some) {
-    token_stats_summarize(chunk.logits, chunk.target, some, for_chunks(options, call));
-  });
-}
-
-CrossEntropyResult finish_loss(const ops::LinearCall& call, std::span<const RowSummary> summaries,
-                               const CrossEntropyOutputs& outputs, CrossEntropyOptions options) {
-  ConstView target = call.plan().target;
-  const std::int64_t any_class = 0;
-  if (is_floating(target.dtype)) {
-    // The summaries hold the whole loss of probabilities, as they do for a wholly smoothed index.
-    target = ops::broadcast(&any_class, DType::i64, call.row_shape());
-    options.label_smoothing = 1;
-    options.ignore_index = -1;
-    options.weight.reset();
-    return cross_entropy_from_summaries(summaries, target, 1, outputs, options);
-  }
-  return cross_entropy_from_summaries(summaries, target, call.slice().total, outputs, options);
 }
 
 }  // namespace
 
+std::int64_t cuda_workspace_bytes(const LinearLogits& logits, const ConstView& target,
+                                  const LinearGradients& grad) {
+  const CrossEntropyOptions options{.check_only = true};
+  LinearCall call("cuda_workspace_bytes", logits, target, options, true);
+  call.gradients(grad);
+  return call.workspace_layout().bytes;
+}
+
 CrossEntropyResult linear_cross_entropy(const LinearLogits& logits, const ConstView& target,
                                         const LinearCrossEntropyOutputs& outputs,
                                         const CrossEntropyOptions& options) {
-  ops::LinearCall call("linear_cross_entropy", logits, target, options, true);
+  LinearCall call("linear_cross_entropy", logits, target, options, true);
   const bool reduced = options.reduction != Reduction::none;
   call.given({});
   call.row_output("loss", outputs.loss, reduced);
@@ -108,15 +48,26 @@ CrossEntropyResult linear_cross_entropy(const LinearLogits& logits, const ConstV
   call.gradients(outputs.grad);
   if (options.check_only) return {};
 
-  const CrossEntropyOptions chunked = for_chunks(options, call);
+  LinearRun run(call);
+  CrossEntropyOptions unfused = run.unfused(options);
   const bool wants_gradient = outputs.grad.input || outputs.grad.weight || outputs.grad.bias;
-  std::vector<RowSummary> summaries(element_count(call.row_shape()));
-  summarize_chunks(call, summaries, [&](const LinearChunk& chunk, std::span<RowSummary> some) {
-    cross_entropy_summarize(chunk.logits, chunk.target, some, chunked);
+  const std::span<const RowSummary> summaries = run.keep_summaries();
+  run.walk([&](const LinearChunk& chunk) {
+    cross_entropy_summarize(chunk.logits, chunk.target, chunk.summaries, unfused);
     if (!wants_gradient) return;
-    cross_entropy_backward(chunk.logits, chunk.target, {}, chunk.logits, chunked, some);
+    cross_entropy_backward(chunk.logits, chunk.target, {}, chunk.logits, unfused, chunk.summaries);
   });
-  return finish_loss(call, summaries, {.loss = outputs.loss, .z_loss = outputs.z_loss}, chunked);
+
+  const CrossEntropyOutputs losses{.loss = outputs.loss, .z_loss = outputs.z_loss};
+  if (!is_floating(target.dtype)) {
+    return cross_entropy_from_summaries(summaries, call.plan().target, call.slice().total, losses,
+                                        unfused);
+  }
+  // The summaries hold the whole loss of probabilities, as they do for a wholly smoothed index.
+  unfused.label_smoothing = 1;
+  unfused.ignore_index = -1;
+  unfused.weight.reset();
+  return cross_entropy_from_summaries(summaries, run.any_class(), 1, losses, unfused);
 }
 
 std::int64_t linear_cross_entropy_backward(const LinearLogits& logits, const ConstView& target,
@@ -124,7 +75,7 @@ std::int64_t linear_cross_entropy_backward(const LinearLogits& logits, const Con
                                            const LinearGradients& grad,
                                            const CrossEntropyOptions& options,
                                            std::span<const RowSummary> summaries) {
-  ops::LinearCall call("linear_cross_entropy_backward", logits, target, options, true);
+  LinearCall call("linear_cross_entropy_backward", logits, target, options, true);
   const bool reduced = options.reduction != Reduction::none;
   call.given(summaries);
   call.row_input("upstream.loss", upstream.loss, reduced);
@@ -132,66 +83,72 @@ std::int64_t linear_cross_entropy_backward(const LinearLogits& logits, const Con
   call.gradients(grad);
   if (options.check_only) return 0;
 
-  const CrossEntropyOptions chunked = for_chunks(options, call);
-  ChunkUpstream loss(upstream.loss, reduced);
-  ChunkUpstream z_loss(upstream.z_loss, reduced);
-  cpu::walk_linear(call.plan(), [&](const LinearChunk& chunk) {
-    cross_entropy_backward(chunk.logits, chunk.target, {loss.of(chunk), z_loss.of(chunk)},
-                           chunk.logits, chunked, summaries_of(chunk, summaries));
+  if (!reduced) call.plan().upstream = {upstream.loss, upstream.z_loss};
+  const LinearRun run(call);
+  const CrossEntropyOptions unfused = run.unfused(options);
+  run.walk([&](const LinearChunk& chunk) {
+    const CrossEntropyUpstream of_rows{chunk.upstream[0], chunk.upstream[1]};
+    cross_entropy_backward(chunk.logits, chunk.target, reduced ? upstream : of_rows, chunk.logits,
+                           unfused, chunk.given);
   });
-  return call.scan().bad_count;
+  return options.cuda ? -1 : call.scan().bad_count;
 }
 
 void linear_cross_entropy_summarize(const LinearLogits& logits, const ConstView& target,
                                     std::span<RowSummary> summaries,
                                     const CrossEntropyOptions& options) {
-  ops::LinearCall call("linear_cross_entropy_summarize", logits, target, options, true);
+  LinearCall call("linear_cross_entropy_summarize", logits, target, options, true);
   call.summaries(summaries);
   if (options.check_only) return;
-  summarize_chunks(call, summaries, [&](const LinearChunk& chunk, std::span<RowSummary> some) {
-    cross_entropy_summarize(chunk.logits, chunk.target, some, for_chunks(options, call));
+  const LinearRun run(call);
+  const CrossEntropyOptions unfused = run.unfused(options);
+  run.walk([&](const LinearChunk& chunk) {
+    cross_entropy_summarize(chunk.logits, chunk.target, chunk.summaries, unfused);
   });
 }
 
 void linear_token_stats(const LinearLogits& logits, const ConstView& target,
                         const TokenStatsOutputs& outputs, const TokenStatsOptions& options) {
-  ops::LinearCall call = token_stats_call("linear_token_stats", logits, target, options);
+  const CrossEntropyOptions shared = as_loss_options(options);
+  LinearCall call("linear_token_stats", logits, target, shared, false);
   call.given({});
   call.row_output("log_prob", outputs.log_prob);
   call.row_output("entropy", outputs.entropy);
   call.row_output("lse", outputs.lse);
   call.index_output("argmax", outputs.argmax);
-  std::vector<RowSummary> summaries(element_count(call.row_shape()));
-  summarize_token_stats(call, summaries, options);
-  token_stats_from_summaries(summaries, call.plan().target, call.slice().total, outputs, options);
+  LinearRun run(call);
+  const std::span<const RowSummary> summaries = run.keep_summaries();
+  summarize_token_stats(run, options);
+  token_stats_from_summaries(summaries, call.plan().target, call.slice().total, outputs,
+                             run.unfused(options));
 }
 
 void linear_token_stats_backward(const LinearLogits& logits, const ConstView& target,
                                  const TokenStatsUpstream& upstream, const LinearGradients& grad,
                                  const TokenStatsOptions& options,
                                  std::span<const RowSummary> summaries) {
-  ops::LinearCall call = token_stats_call("linear_token_stats_backward", logits, target, options);
+  const CrossEntropyOptions shared = as_loss_options(options);
+  LinearCall call("linear_token_stats_backward", logits, target, shared, false);
   call.given(summaries);
-  call.row_input("upstream.log_prob", upstream.log_prob);
-  call.row_input("upstream.entropy", upstream.entropy);
-  call.row_input("upstream.lse", upstream.lse);
+  call.plan().upstream = {call.row_input("upstream.log_prob", upstream.log_prob),
+                          call.row_input("upstream.entropy", upstream.entropy),
+                          call.row_input("upstream.lse", upstream.lse)};
   call.gradients(grad);
-  ChunkUpstream log_prob(upstream.log_prob);
-  ChunkUpstream entropy(upstream.entropy);
-  ChunkUpstream lse(upstream.lse);
-  cpu::walk_linear(call.plan(), [&](const LinearChunk& chunk) {
-    token_stats_backward(chunk.logits, chunk.target,
-                         {log_prob.of(chunk), entropy.of(chunk), lse.of(chunk)}, chunk.logits,
-                         for_chunks(options, call), summaries_of(chunk, summaries));
+  const LinearRun run(call);
+  run.walk([&](const LinearChunk& chunk) {
+    const auto& [log_prob, entropy, lse] = chunk.upstream;
+    token_stats_backward(chunk.logits, chunk.target, {log_prob, entropy, lse}, chunk.logits,
+                         run.unfused(options), chunk.given);
   });
 }
 
 void linear_token_stats_summarize(const LinearLogits& logits, const ConstView& target,
                                   std::span<RowSummary> summaries,
                                   const TokenStatsOptions& options) {
-  ops::LinearCall call = token_stats_call("linear_token_stats_summarize", logits, target, options);
+  const CrossEntropyOptions shared = as_loss_options(options);
+  LinearCall call("linear_token_stats_summarize", logits, target, shared, false);
   call.summaries(summaries);
-  summarize_token_stats(call, summaries, options);
+  summarize_token_stats(LinearRun(call), options);
 }
 
 }  // namespace samedice

@@ -1,5 +1,7 @@
 #include "ops/row_call.h"
 
+#include <cmath>
+
 namespace samedice::ops {
 
 void RowCall::input(std::string_view name, const ConstView& view) {
@@ -74,6 +76,40 @@ void RowCall::index_output(std::string_view name, const std::optional<View>& vie
 void RowCall::check_index_target(const ConstView& target, const Dims& shape) const {
   check.dtype("target", target.dtype, {DType::i64, DType::i32, DType::u8});
   check.shape("target", target.shape, shape, "one for each row");
+}
+
+void RowCall::class_weight(const std::optional<ConstView>& weight, std::int64_t classes) {
+  if (!weight) return;
+  input("weight", *weight);
+  check.floating("weight", weight->dtype);
+  check.shape("weight", weight->shape, {classes}, "one for each class");
+}
+
+void RowCall::totals_input(std::string_view name, const TargetTotals* totals) {
+  input(name, {totals, Layout(DType::f64, {2})});
+}
+
+void RowCall::check_loss_options(const CrossEntropyOptions& options) const {
+  check.require(options.reduction >= Reduction::mean && options.reduction <= Reduction::none,
+                "reduction is ", static_cast<int>(options.reduction),
+                "; it must be mean, sum or none");
+  check.require(options.label_smoothing >= 0 && options.label_smoothing <= 1, "label_smoothing is ",
+                options.label_smoothing, "; it must be in [0, 1]");
+  check.require(options.z_loss >= 0 && std::isfinite(options.z_loss), "z_loss is ", options.z_loss,
+                "; it must be finite and at least 0");
+  const double divisor = options.divisor.value_or(1);
+  check.require(divisor > 0 && std::isfinite(divisor), "divisor is ", divisor,
+                "; it must be finite and above 0");
+  check.require(options.device_totals == nullptr || (options.cuda && !options.totals),
+                "device_totals is set; that needs cuda to be set, and totals to be absent");
+}
+
+void RowCall::check_transform(double scale, const std::optional<double>& softcap) const {
+  // Within these bounds both, their quotient and their inverses are normal f32 numbers.
+  const auto usable = [](double x) { return x >= 1e-18 && x <= 1e18; };
+  check.require(usable(scale), "logit_scale is ", scale, "; it must be in [1e-18, 1e18]");
+  check.require(usable(softcap.value_or(1)), "softcap is ", softcap.value_or(1),
+                "; it must be in [1e-18, 1e18], or absent");
 }
 
 void RowCall::check_slice(const ClassSlice& slice) const {

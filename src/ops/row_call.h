@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/check.h"
+#include "samedice/cross_entropy.h"
 #include "samedice/row_summary.h"
 
 namespace samedice::ops {
@@ -20,6 +21,10 @@ class RowCall {
                                      bool reduced = false);
   void row_output(std::string_view name, const std::optional<View>& view, bool reduced = false);
   void index_output(std::string_view name, const std::optional<View>& view);
+  void totals_input(std::string_view name, const TargetTotals* totals);
+
+  // The numbers that are the loss's own, and not shared with token statistics.
+  void check_loss_options(const CrossEntropyOptions& options) const;
 
   const Dims& row_shape() const { return row_shape_; }
 
@@ -37,11 +42,13 @@ class RowCall {
   // With `may_be_first`, it may be the very same view as the first input.
   void output(std::string_view name, const ConstView& view, bool may_be_first = false);
   const ConstView& first_input() const { return arguments_.front().view; }
+  void class_weight(const std::optional<ConstView>& weight, std::int64_t classes);
 
   // After every other argument.
   void check_workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source);
   void check_row_shape(std::string_view name, const ConstView& view, bool reduced) const;
   void check_index_target(const ConstView& target, const Dims& shape) const;
+  void check_transform(double scale, const std::optional<double>& softcap) const;
   void check_slice(const ClassSlice& slice) const;
   ConstView summary_view(std::span<const RowSummary> summaries) const;
 

@@ -64,11 +64,7 @@ void SoftmaxCall::no_logits(const ConstView& target, std::int64_t classes) {
 }
 
 void SoftmaxCall::transform(double scale, const std::optional<double>& softcap) {
-  // Within these bounds both, their quotient and their inverses are normal f32 numbers.
-  const auto usable = [](double x) { return x >= 1e-18 && x <= 1e18; };
-  check.require(usable(scale), "logit_scale is ", scale, "; it must be in [1e-18, 1e18]");
-  check.require(usable(softcap.value_or(1)), "softcap is ", softcap.value_or(1),
-                "; it must be in [1e-18, 1e18], or absent");
+  check_transform(scale, softcap);
   plan_.transform = {scale, softcap.value_or(0)};
 }
 
@@ -92,10 +88,7 @@ void SoftmaxCall::target(const ConstView& target, std::int64_t ignore_index,
 }
 
 void SoftmaxCall::weight(const std::optional<ConstView>& weight) {
-  if (!weight) return;
-  input("weight", *weight);
-  check.floating("weight", weight->dtype);
-  check.shape("weight", weight->shape, {plan_.total_classes}, "one for each class");
+  class_weight(weight, plan_.total_classes);
   plan_.weight = weight;
 }
 
@@ -126,10 +119,6 @@ View SoftmaxCall::like_logits(std::string_view name, const View& view) {
 
 void SoftmaxCall::log_probs(const View& view) { plan_.log_probs = like_logits("log_probs", view); }
 void SoftmaxCall::grad(const View& view) { plan_.grad = like_logits("grad", view); }
-
-void SoftmaxCall::totals_input(std::string_view name, const TargetTotals* totals) {
-  input(name, {totals, Layout(DType::f64, {2})});
-}
 
 void SoftmaxCall::totals_output(std::string_view name, TargetTotals* totals) {
   output(name, {totals, Layout(DType::f64, {2})});

@@ -35,7 +35,6 @@ class SoftmaxCall : public RowCall {
   void log_probs(const View& view);
   void grad(const View& view);
 
-  void totals_input(std::string_view name, const TargetTotals* totals);
   void totals_output(std::string_view name, TargetTotals* totals);
   // For a call on a GPU, after every other argument.
   void workspace();

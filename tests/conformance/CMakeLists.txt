@@ -60,3 +60,5 @@ foreach(name IN ITEMS
                       BACK_END samedice_simt LABELS simt)
   endif()
 endforeach()
+
+include(linear_cross_entropy.cmake)
