@@ -1,7 +1,8 @@
 # The ACL runtime and the aclnn operators, installed as a folder shaped like the vendor's toolkit.
 set(root ${CMAKE_INSTALL_LIBDIR}/samedice/acl)
 
-add_library(samedice_acl SHARED
+# All but the calls of the CUDA runtime, of which the tests have a second build.
+add_library(samedice_acl_common OBJECT
   src/cross_entropy.cc
   src/descriptors.cc
   src/device.cc
@@ -9,16 +10,26 @@ add_library(samedice_acl SHARED
   src/dropout.cc
   src/event.cc
   src/executor.cc
+  src/gpu.cc
   src/operand.cc
   src/queue.cc
   src/status.cc
   src/stream.cc)
+target_include_directories(samedice_acl_common
+  PRIVATE include ${PROJECT_SOURCE_DIR}/compat ${PROJECT_SOURCE_DIR}/include)
+
+add_library(samedice_acl SHARED $<TARGET_OBJECTS:samedice_acl_common>)
 add_library(samedice::acl ALIAS samedice_acl)
 target_include_directories(samedice_acl
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${root}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/compat)
-find_package(Threads REQUIRED)
 target_link_libraries(samedice_acl PRIVATE samedice::samedice Threads::Threads)
+if(SAMEDICE_HAS_CUDA)
+  target_sources(samedice_acl PRIVATE src/gpu_cuda.cc)
+  target_link_libraries(samedice_acl PRIVATE CUDA::cudart_static)
+else()
+  target_sources(samedice_acl PRIVATE src/gpu_absent.cc)
+endif()
 # nodelete: the threads of live streams must keep their code after a dlclose.
 target_link_options(samedice_acl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
@@ -38,6 +49,6 @@ endforeach()
 
 set(folder "\${libdir}/samedice/acl")
 samedice_install_pkg_config(samedice-acl
-  DESCRIPTION "The ACL runtime and aclnn dropout and cross-entropy, on the CPU"
+  DESCRIPTION "The ACL runtime and aclnn dropout and cross-entropy, on a CPU or an NVIDIA GPU"
   CFLAGS "-I${folder}/include"
   LIBS "-L${folder}/lib64 -Wl,-rpath,${folder}/lib64 -lascendcl -lnnopbase -lopapi")

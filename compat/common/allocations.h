@@ -1,4 +1,5 @@
-// "Device" memory: ordinary memory whose blocks are remembered, so that misuse can be named.
+// "Device" memory, be it ordinary or a GPU's. Its blocks are remembered, so that misuse can be
+// named.
 #pragma once
 
 #include <sys/mman.h>
@@ -33,6 +34,12 @@ class Allocations {
     bool freed;
   };
 
+  // Memory that the host may be unable to touch. `allocate` gives null when it has run out.
+  struct Source {
+    void* (*allocate)(std::size_t bytes);
+    void (*free)(void* memory);
+  };
+
   // Aligned to 512 bytes or more. Null when memory has run out.
   void* allocate(std::size_t bytes, MemoryKind kind) {
     // Refused here because a sanitizer's allocator would abort instead.
@@ -40,16 +47,24 @@ class Allocations {
     const bool huge = bytes >= 2 * huge_page;
     void* address = nullptr;
     if (posix_memalign(&address, huge ? huge_page : 512, bytes + guard) != 0) return nullptr;
-    Memory memory(static_cast<char*>(address));
+    Memory memory(static_cast<char*>(address), std::free);
 #ifdef MADV_HUGEPAGE
     if (huge) madvise(address, bytes, MADV_HUGEPAGE);
 #endif
     poison(memory.get() + bytes, guard);
-    const std::lock_guard lock(mutex_);
-    const Block block{memory.get(), bytes, kind, ++serial_, false};
-    blocks_.emplace(number(address), Entry{block, std::move(memory)});
-    if (kind == MemoryKind::device) device_bytes_ += bytes;
-    return address;
+    return add(std::move(memory), bytes, kind, true);
+  }
+
+  void* allocate(std::size_t bytes, MemoryKind kind, const Source& source) {
+    if (bytes > largest_block) return nullptr;
+    Memory memory(static_cast<char*>(source.allocate(bytes + guard)), source.free);
+    if (!memory) {
+      // Its freed blocks still take room.
+      const std::lock_guard lock(mutex_);
+      while (!freed_.empty()) forget_oldest();
+      memory.reset(static_cast<char*>(source.allocate(bytes + guard)));
+    }
+    return memory ? add(std::move(memory), bytes, kind, false) : nullptr;
   }
 
   // Frees a block, or says why it cannot.
@@ -67,7 +82,7 @@ class Allocations {
       return block.kind == MemoryKind::device ? "is device memory, not pinned host memory"
                                               : "is pinned host memory, not device memory";
     }
-    quarantine(block);
+    quarantine(block, found->second.ordinary);
     return std::nullopt;
   }
 
@@ -99,14 +114,23 @@ class Allocations {
     return device_bytes_;
   }
 
+  // Of the device blocks that have been freed and are still remembered.
+  std::size_t freed_device_bytes() const {
+    const std::lock_guard lock(mutex_);
+    std::size_t bytes = 0;
+    for (const std::uintptr_t address : freed_) {
+      const Block& block = blocks_.at(address).block;
+      if (block.kind == MemoryKind::device) bytes += block.bytes;
+    }
+    return bytes;
+  }
+
  private:
-  struct Free {
-    void operator()(char* memory) const { std::free(memory); }
-  };
-  using Memory = std::unique_ptr<char, Free>;
+  using Memory = std::unique_ptr<char, void (*)(void*)>;
   struct Entry {
     Block block;
     Memory memory;
+    bool ordinary;  // not from a Source
   };
 
   static constexpr std::size_t largest_block = std::size_t{1} << 39;
@@ -126,6 +150,14 @@ class Allocations {
 #endif
   }
 
+  void* add(Memory memory, std::size_t bytes, MemoryKind kind, bool ordinary) {
+    const std::lock_guard lock(mutex_);
+    const Block block{memory.get(), bytes, kind, ++serial_, false};
+    blocks_.emplace(number(block.base), Entry{block, std::move(memory), ordinary});
+    if (kind == MemoryKind::device) device_bytes_ += bytes;
+    return block.base;
+  }
+
   const Block* holder(const void* address) const {
     auto after = blocks_.upper_bound(number(address));
     if (after == blocks_.begin()) return nullptr;
@@ -134,25 +166,31 @@ class Allocations {
   }
 
   // A freed block keeps its addresses for a while. Were they reused at once, a stale pointer
-  // could not be told from a good one. The pages of a large block go back to the system now.
-  void quarantine(Block& block) {
+  // could not be told from a good one. The pages of a large ordinary block go back to the system
+  // now.
+  void quarantine(Block& block, bool ordinary) {
     freed_.push_back(number(block.base));
     block.freed = true;
     freed_bytes_ += block.bytes;
     if (block.kind == MemoryKind::device) device_bytes_ -= block.bytes;
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    if (block.bytes >= 16 * page) {
+    if (ordinary && block.bytes >= 16 * page) {
       const std::size_t skip = -number(block.base) % page;
       madvise(block.base + skip, (block.bytes - skip) / page * page, MADV_DONTNEED);
     }
-    poison(block.base, block.bytes);
+    if (ordinary) poison(block.base, block.bytes);
+    const std::size_t always_kept = ordinary ? 1 : 0;
     while (freed_.size() > quarantine_blocks ||
-           (freed_.size() > 1 && freed_bytes_ > quarantine_bytes)) {
-      const auto oldest = blocks_.find(freed_.front());
-      freed_bytes_ -= oldest->second.block.bytes;
-      blocks_.erase(oldest);
-      freed_.pop_front();
+           (freed_.size() > always_kept && freed_bytes_ > quarantine_bytes)) {
+      forget_oldest();
     }
+  }
+
+  void forget_oldest() {
+    const auto oldest = blocks_.find(freed_.front());
+    freed_bytes_ -= oldest->second.block.bytes;
+    blocks_.erase(oldest);
+    freed_.pop_front();
   }
 
   mutable std::mutex mutex_;

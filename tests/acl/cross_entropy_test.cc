@@ -209,6 +209,19 @@ TEST_F(AclLoss, ABadTargetGivesNanAndFailsOneSynchronisation) {
   EXPECT_NEAR(loss.at(0), (0.4076060 + 1.8689811) / 2, 1e-6);
 }
 
+TEST_F(AclLoss, ABadTargetIsNamedInAnyLayoutAndWorkspace) {
+  Tensor reversed(Layout(DType::i64, {3}, {-2}));
+  reversed.fill([](std::int64_t row) { return row == 2 ? 9 : 0; });
+  const Arguments a = with(small(), &Arguments::target, describe(reversed));
+  std::uint64_t bytes = 0;
+  aclOpExecutor* executor = nullptr;
+  ok(aclnnCrossEntropyLossGetWorkspaceSize(a.input, a.target, nullptr, nullptr, -100, 0, 0, false,
+                                           a.loss, a.log_prob, nullptr, nullptr, &bytes,
+                                           &executor));
+  ok(aclnnCrossEntropyLoss(static_cast<char*>(device(bytes + 1)) + 1, bytes, executor, stream));
+  fails(aclrtSynchronizeStream(stream), ACL_ERROR_RT_PARAM_INVALID, "target is 9 in row 2");
+}
+
 TEST_F(AclLoss, EveryKindOfSynchronisationReportsABadTarget) {
   targets.set(0, 7);
   const Arguments a = small();
@@ -218,7 +231,7 @@ TEST_F(AclLoss, EveryKindOfSynchronisationReportsABadTarget) {
     ok(aclnnCrossEntropyLossGetWorkspaceSize(a.input, a.target, nullptr, nullptr, -100, 0, 0, false,
                                              a.loss, a.log_prob, nullptr, nullptr, &bytes,
                                              &executor));
-    ok(aclnnCrossEntropyLoss(nullptr, 0, executor, on));
+    ok(aclnnCrossEntropyLoss(bytes > 0 ? device(bytes) : nullptr, bytes, executor, on));
   };
   constexpr int failed = ACL_ERROR_RT_PARAM_INVALID;
   aclrtStream other = nullptr;
@@ -275,7 +288,7 @@ TEST_F(AclLoss, RefusesBadArgumentsAndWritesNothing) {
   fails(forward(with(good, &A::loss, fresh(ACL_BF16, {1}))), invalid, "lossOut is ACL_BF16");
   fails(forward(with(good, &A::log_prob, fresh(ACL_FLOAT, {3, 4}))), invalid,
         "logProbOut is [3, 4]");
-  fails(forward(with(good, &A::loss, describe(log_prob.view().data, ACL_FLOAT, {1}))), invalid,
+  fails(forward(with(good, &A::loss, describe(storage_of(good.log_prob), ACL_FLOAT, {1}))), invalid,
         "overlap");
   A z = with(with(good, &A::z_scale, 0.1), &A::return_z, true);
   fails(forward(z), null_pointer, "zlossOut is null");

@@ -73,7 +73,7 @@ TEST_F(AclExecutor, RebindingKeepsOffsetsAndLeavesQueuedWorkAlone) {
   void* first = device_copy({9, 9, 0, 1, 2, 3, 4, 5, 6, 7});
   void* second = device_copy(Floats(10, 1));
   void* second_out = device(32);
-  auto* second_mask = static_cast<std::uint8_t*>(device(16));
+  void* second_mask = device(16);
 
   keep_busy(stream);
   ok(aclSetInputTensorAddr(executor, 0, x, first));
@@ -85,7 +85,7 @@ TEST_F(AclExecutor, RebindingKeepsOffsetsAndLeavesQueuedWorkAlone) {
   ok(launch(executor));
   EXPECT_EQ(download(out, 8), dropped);
   EXPECT_EQ(download(second_out, 8), (Floats{2, 0, 2, 0, 0, 2, 0, 2}));
-  EXPECT_EQ(second_mask[0], 0xa5);
+  EXPECT_EQ(download_text(second_mask, 1), "\xa5");
 
   fails(aclSetTensorAddr(executor, 4, y, out), invalid, "index is 4; it must be below 4");
   fails(aclSetOutputTensorAddr(executor, 2, y, out), invalid, "below 2");
@@ -127,7 +127,8 @@ TEST_F(AclExecutor, ATensorMustLieInItsAllocation) {
   ok(run_on(describe(block, ACL_FLOAT, {8}, {-1}, 7)));
   fails(run_on(describe(block + 1, ACL_FLOAT, {8}, {0})), invalid, "align");
   Floats host(8);
-  fails(run_on(describe(host.data(), ACL_FLOAT, {8}, {1}, 1)), invalid, "runs past its storage");
+  fails(run_on(describe(host.data(), ACL_FLOAT, {8}, {1}, 1)), invalid,
+        on_gpu() ? "cannot reach" : "runs past its storage");
 
   void* freed = nullptr;
   ok(aclrtMalloc(&freed, 32, ACL_MEM_MALLOC_NORMAL_ONLY));

@@ -1,6 +1,7 @@
 #include "acl/support.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <string>
 
 namespace samedice::test {
@@ -16,10 +17,17 @@ void fails(int status, int expected, const char* mention, const char* file, int 
                              << status << " and \"" << message << '"';
 }
 
+bool on_gpu() {
+  const char* device = std::getenv("SAMEDICE_ACL_DEVICE");
+  return device != nullptr && std::string(device) == "cuda";
+}
+
 void Acl::SetUp() {
+  setenv("SAMEDICE_QUIET", "1", 1);
   ok(aclInit(nullptr));
   ok(aclrtSetDevice(0));
   ok(aclrtCreateStream(&stream));
+  ok(aclrtCreateStream(&filler_));
 }
 
 void Acl::TearDown() {
@@ -35,7 +43,8 @@ void* Acl::device(std::size_t bytes) {
   void* block = nullptr;
   ok(aclrtMalloc(&block, bytes, ACL_MEM_MALLOC_HUGE_FIRST));
   // Not aclrtMemset, which would wait for the streams that a test is keeping busy.
-  std::fill_n(static_cast<std::uint8_t*>(block), bytes, 0xff);
+  ok(aclrtMemsetAsync(block, bytes, 0xff, bytes, filler_));
+  ok(aclrtSynchronizeStream(filler_));
   memory_.push_back(block);
   return block;
 }
@@ -71,10 +80,31 @@ aclTensor* Acl::describe(Tensor& tensor) {
     offset += std::max<std::int64_t>(-reach, 0);
     length += std::abs(reach);
   }
-  return tensors_.emplace_back(
+  void* const host = static_cast<char*>(view.data) - offset * size_of(view.dtype);
+  Mirror storage{host, host, static_cast<std::size_t>(length * size_of(view.dtype))};
+  if (on_gpu()) {
+    // A tensor that is described twice has one copy, aligned as the tensor is.
+    const auto same = std::find_if(mirrors_.begin(), mirrors_.end(), [&](const auto& other) {
+      return other.second.host == host && other.second.bytes == storage.bytes;
+    });
+    const std::size_t lead = reinterpret_cast<std::uintptr_t>(host) % 16;
+    storage.device = same != mirrors_.end()
+                         ? same->second.device
+                         : static_cast<char*>(device(lead + storage.bytes)) + lead;
+  }
+  aclTensor* const described = tensors_.emplace_back(
       aclCreateTensor(view.shape.begin(), view.rank(), types[static_cast<int>(view.dtype)],
-                      view.strides.begin(), offset, ACL_FORMAT_ND, &length, 1,
-                      static_cast<char*>(view.data) - offset * size_of(view.dtype)));
+                      view.strides.begin(), offset, ACL_FORMAT_ND, &length, 1, storage.device));
+  mirrors_[described] = storage;
+  mirror(described, ACL_MEMCPY_HOST_TO_DEVICE);
+  return described;
+}
+
+void Acl::mirror(aclTensor* tensor, aclrtMemcpyKind direction) {
+  if (!on_gpu() || !mirrors_.contains(tensor)) return;
+  const auto [host, device, bytes] = mirrors_.at(tensor);
+  const bool up = direction == ACL_MEMCPY_HOST_TO_DEVICE;
+  ok(aclrtMemcpy(up ? device : host, bytes, up ? host : device, bytes, direction));
 }
 
 void Acl::keep_busy(aclrtStream on) {
@@ -94,6 +124,12 @@ std::vector<float> download(const void* data, std::size_t count) {
   const std::size_t bytes = count * sizeof(float);
   ok(aclrtMemcpy(values.data(), bytes, data, bytes, ACL_MEMCPY_DEVICE_TO_HOST));
   return values;
+}
+
+std::string download_text(const void* data, std::size_t bytes) {
+  std::string text(bytes, '?');
+  ok(aclrtMemcpy(text.data(), bytes, data, bytes, ACL_MEMCPY_DEVICE_TO_HOST));
+  return text;
 }
 
 }  // namespace samedice::test

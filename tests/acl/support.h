@@ -10,6 +10,8 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "support/tensor.h"
@@ -29,6 +31,9 @@ void ok(int status, const char* file = __builtin_FILE(), int line = __builtin_LI
 void fails(int status, int expected, const char* mention, const char* file = __builtin_FILE(),
            int line = __builtin_LINE());
 
+// Whether SAMEDICE_ACL_DEVICE is cuda.
+bool on_gpu();
+
 // Starts ACL with one stream, and afterwards releases all that a test got from it.
 class Acl : public testing::Test {
  protected:
@@ -43,8 +48,11 @@ class Acl : public testing::Test {
                       std::int64_t offset = 0, aclFormat format = ACL_FORMAT_ND);
   // Over new device memory.
   aclTensor* fresh(aclDataType type, const Sizes& shape);
-  // As frameworks do it: the storage's base and length, and an offset.
+  // As frameworks do it: the storage's base and length, and an offset. On a GPU the storage is a
+  // copy, which run() keeps in step with the tensor.
   aclTensor* describe(Tensor& tensor);
+  // Where that storage is.
+  void* storage_of(aclTensor* tensor) const { return mirrors_.at(tensor).device; }
 
   // Queues about a millisecond of work, so that what follows has to wait its turn.
   void keep_busy(aclrtStream on);
@@ -54,9 +62,14 @@ class Acl : public testing::Test {
   int run(First first, Second second, Arguments... arguments) {
     std::uint64_t bytes = 0;
     aclOpExecutor* executor = nullptr;
-    if (const int status = first(arguments..., &bytes, &executor)) return status;
-    ok(second(bytes > 0 ? device(bytes) : nullptr, bytes, executor, stream));
-    return aclrtSynchronizeStream(stream);
+    (mirror(arguments, ACL_MEMCPY_HOST_TO_DEVICE), ...);
+    int status = first(arguments..., &bytes, &executor);
+    if (status == ACL_SUCCESS) {
+      ok(second(bytes > 0 ? device(bytes) : nullptr, bytes, executor, stream));
+      status = aclrtSynchronizeStream(stream);
+    }
+    (mirror(arguments, ACL_MEMCPY_DEVICE_TO_HOST), ...);
+    return status;
   }
 
   int dropout_v3(aclTensor* input, double p, std::int64_t seed, std::int64_t offset, aclTensor* out,
@@ -65,11 +78,23 @@ class Acl : public testing::Test {
   aclrtStream stream = nullptr;
 
  private:
+  struct Mirror {
+    void *host, *device;
+    std::size_t bytes;
+  };
+
+  void mirror(aclTensor* tensor, aclrtMemcpyKind direction);
+  template <class Other>
+  void mirror(Other /*argument*/, aclrtMemcpyKind /*direction*/) {}
+
+  aclrtStream filler_ = nullptr;
+  std::map<aclTensor*, Mirror> mirrors_;
   std::vector<void*> memory_;
   std::vector<aclTensor*> tensors_;
 };
 
 // Waits for all streams, as aclrtMemcpy does.
 std::vector<float> download(const void* data, std::size_t count);
+std::string download_text(const void* data, std::size_t bytes);
 
 }  // namespace samedice::test

@@ -4,6 +4,10 @@ set(headers ${PROJECT_SOURCE_DIR}/compat/ascendc/include)
 
 samedice_add_test(ascendc_test SOURCES acl_stream_test.cc kernel_test.cc philox_random_test.cc
                   LIBRARIES samedice::ascendc samedice::acl LABELS ascendc)
+add_test(NAME ascendc_refuses_a_gpu
+         COMMAND ascendc_test --gtest_also_run_disabled_tests --gtest_filter=*WhileAclUsesAGpu)
+set_tests_properties(ascendc_refuses_a_gpu PROPERTIES
+  ENVIRONMENT SAMEDICE_ACL_DEVICE=cuda PASS_REGULAR_EXPRESSION "PASSED  . 1 test" LABELS ascendc)
 
 samedice_check_headers(ascendc_headers DIRECTORY ${headers} CXX_ONLY LABELS ascendc)
 samedice_check_exports(ascendc_exports LIBRARY samedice_ascendc ALLOW "^_ZN8samedice7ascendc"

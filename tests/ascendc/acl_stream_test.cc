@@ -29,3 +29,14 @@ TEST_F(Kernel, WaitsForTheEarlierWorkOfItsStream) {
   EXPECT_EQ(aclrtResetDevice(0), ACL_SUCCESS);
   EXPECT_EQ(aclFinalize(), ACL_SUCCESS);
 }
+
+// Run by itself, with the variable set.
+TEST_F(Kernel, DISABLED_IsRefusedWhileAclUsesAGpu) {
+  std::vector<uint8_t> memory{7, 0};
+  const auto status = samedice::ascendc::launch(1, read_byte, memory.data(), 0, &memory[1]);
+  EXPECT_NE(status.fault.find("SAMEDICE_ACL_DEVICE is cuda"), std::string::npos);
+  EXPECT_NE(aclrtlaunch_read_byte(1, nullptr, memory.data(), 0, &memory[1]), 0U);
+  global_of(memory).SetValue(1, 7);
+  EXPECT_TRUE(faulted("cannot reach a GPU's memory"));
+  EXPECT_EQ(memory[1], 0);
+}

@@ -19,7 +19,7 @@ if(SAMEDICE_COMPAT)
   samedice_add_fuzzer(cudnn 500 samedice::cudnn)
   if(SAMEDICE_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     # As g++ does by itself. The layers then poison freed device memory.
-    target_compile_definitions(samedice_acl PRIVATE __SANITIZE_ADDRESS__=1)
+    target_compile_definitions(samedice_acl_common PRIVATE __SANITIZE_ADDRESS__=1)
     target_compile_definitions(samedice_cudart PRIVATE __SANITIZE_ADDRESS__=1)
   endif()
 endif()

@@ -1,13 +1,17 @@
 // aclnnCrossEntropyLoss and aclnnCrossEntropyLossGrad.
 #include "samedice/cross_entropy.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "aclnnop/aclnn_cross_entropy_loss.h"
 #include "aclnnop/aclnn_cross_entropy_loss_grad.h"
 #include "executor.h"
+#include "gpu.h"
 
 namespace samedice::acl {
 namespace {
@@ -70,18 +74,48 @@ Problem describe(Operand& scores, Operand& target, Operand& weight, const Settin
                       .bad_target_is_nan = true}};
 }
 
-CrossEntropyOptions for_call(CrossEntropyOptions options, const Operand& weight, const Call& call) {
+// On a GPU the workspace holds slack for alignment, the count of bad targets, and then samedice's.
+constexpr std::size_t workspace_alignment = 16;
+
+Plan plan_for(Operands operands, const Problem& problem) {
+  Plan plan(std::move(operands));
+  plan.elements = element_count(problem.shape);
+  if (gpu() != nullptr) {
+    plan.workspace_bytes =
+        2 * workspace_alignment + cuda_workspace_bytes(problem.shape[0], problem.shape[1]);
+  }
+  return plan;
+}
+
+CrossEntropyOptions for_call(const Problem& problem, const Operand& weight, const Call& call) {
+  CrossEntropyOptions options = problem.options;
   options.weight = weight.view_if_used();
   options.check_only = call.check_only;
+  options.cuda = call.cuda;
+  if (!options.cuda) return options;
+  auto* start = static_cast<std::byte*>(call.workspace);
+  start += -reinterpret_cast<std::uintptr_t>(start) % workspace_alignment;
+  options.cuda->bad_targets = reinterpret_cast<std::int64_t*>(start);
+  options.cuda->workspace = std::span(start + workspace_alignment,
+                                      cuda_workspace_bytes(problem.shape[0], problem.shape[1]));
   return options;
 }
 
 // Fails the task once its NaNs are written. The strict check supplies the target and its place.
-void report_bad_targets(std::int64_t count, const ConstView& target, std::int64_t classes,
-                        CrossEntropyOptions options) {
+void report_bad_targets(std::int64_t count, ConstView target, std::int64_t classes,
+                        const CrossEntropyOptions& options) {
+  if (options.cuda) gpu()->copy(&count, options.cuda->bad_targets, sizeof count);
   if (count == 0) return;
-  options.bad_target_is_nan = false;
-  cross_entropy_totals(target, classes, options);
+  std::vector<std::int64_t> on_host;
+  if (options.cuda) {
+    const std::int64_t reach = (target.shape[0] - 1) * target.strides[0];
+    const std::int64_t lowest = std::min<std::int64_t>(reach, 0);
+    on_host.resize(std::abs(reach) + 1);
+    gpu()->copy(on_host.data(), static_cast<const std::int64_t*>(target.data) + lowest,
+                on_host.size() * sizeof(std::int64_t));
+    target.data = on_host.data() - lowest;
+  }
+  cross_entropy_totals(target, classes, {.ignore_index = options.ignore_index});
   throw Failure(ACL_ERROR_RT_PARAM_INVALID, "a target was out of range, and has since changed");
 }
 
@@ -95,11 +129,10 @@ Plan plan_loss(Operands operands, const Settings& settings, bool return_z_loss) 
     operands[lse].use_like(operands[input], problem.per_row);
   }
 
-  Plan plan(std::move(operands));
-  plan.elements = element_count(problem.shape);
+  Plan plan = plan_for(std::move(operands), problem);
   plan.kernel = [problem](const Call& call) {
     const Operands& tensors = call.operands;
-    const CrossEntropyOptions options = for_call(problem.options, tensors[weight], call);
+    const CrossEntropyOptions options = for_call(problem, tensors[weight], call);
     const CrossEntropyOutputs outputs{.loss = tensors[loss].view(),
                                       .z_loss = tensors[z_loss].view_if_used(),
                                       .lse = tensors[lse].view_if_used(),
@@ -131,11 +164,10 @@ Plan plan_grad(Operands operands, const Settings& settings) {
     problem.options.z_loss = 0;
   }
 
-  Plan plan(std::move(operands));
-  plan.elements = element_count(problem.shape);
+  Plan plan = plan_for(std::move(operands), problem);
   plan.kernel = [problem](const Call& call) {
     const Operands& tensors = call.operands;
-    const CrossEntropyOptions options = for_call(problem.options, tensors[weight], call);
+    const CrossEntropyOptions options = for_call(problem, tensors[weight], call);
     const CrossEntropyUpstream upstream{.loss = tensors[grad_loss].view(),
                                         .z_loss = tensors[grad_z_loss].view_if_used()};
     const View targets = tensors[target].view();

@@ -9,6 +9,7 @@
 
 #include "acl/acl.h"
 #include "aclnn/aclnn_base.h"
+#include "gpu.h"
 #include "status.h"
 #include "stream.h"
 
@@ -37,7 +38,11 @@ void check_device_id(std::int32_t id) {
   }
 }
 
+// A device that cannot be had is an error of the first call that concerns it.
+void require_device() { gpu(); }
+
 aclrtContext create_context() {
+  require_device();
   const auto context = std::make_shared<Context>();
   context->handle = handles<Context>().add(context);
   context->default_stream = create_stream(context->handle);
@@ -93,6 +98,7 @@ using namespace samedice::acl;
 
 aclError aclInit(const char* /*configPath*/) {
   return guarded(__func__, [] {
+    require_device();
     if (initialized.exchange(true)) {
       throw Failure(ACL_ERROR_REPEAT_INITIALIZE, "ACL is already initialised");
     }
@@ -118,6 +124,7 @@ const char* aclrtGetSocName() { return "Ascend950"; }
 aclError aclrtGetDeviceCount(uint32_t* count) {
   return guarded(__func__, [&] {
     require_pointer(count, "count", runtime_codes);
+    require_device();
     *count = 1;
   });
 }

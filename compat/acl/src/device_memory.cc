@@ -9,6 +9,7 @@
 
 #include "acl/acl_rt.h"
 #include "device.h"
+#include "gpu.h"
 #include "stream.h"
 
 namespace samedice::acl {
@@ -22,6 +23,13 @@ void check_range(const char* name, const void* address, std::size_t bytes, Codes
   }
 }
 
+void check_reachable(const char* name, const void* address, Codes codes) {
+  if (gpu() == nullptr || allocations().find(address)) return;
+  throw Failure(codes.invalid, std::string(name) +
+                                   " is in memory that the GPU cannot reach; it must be from "
+                                   "aclrtMalloc or aclrtMallocHost");
+}
+
 namespace {
 
 using compat::MemoryKind;
@@ -30,7 +38,8 @@ aclError allocate(const char* function, void** pointer, std::size_t bytes, Memor
   return guarded(function, [&] {
     require_pointer(pointer, "pointer", runtime_codes);
     context_in_effect();
-    void* block = allocations().allocate(bytes, kind);
+    void* block = gpu() != nullptr ? allocations().allocate(bytes, kind, gpu()->source(kind))
+                                   : allocations().allocate(bytes, kind);
     if (block == nullptr) {
       throw Failure(ACL_ERROR_RT_MEMORY_ALLOCATION,
                     "out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
@@ -58,6 +67,12 @@ void check_destination(void* dst, std::size_t capacity, std::size_t bytes) {
   check_range("dst", dst, bytes, runtime_codes);
 }
 
+bool is_on_gpu(const void* address) {
+  if (gpu() == nullptr) return false;
+  const auto block = allocations().find(address);
+  return block && block->kind == MemoryKind::device;
+}
+
 // These two check their arguments and return the work.
 Queue::Work copying(void* dst, std::size_t capacity, const void* src, std::size_t bytes,
                     aclrtMemcpyKind kind) {
@@ -67,16 +82,25 @@ Queue::Work copying(void* dst, std::size_t capacity, const void* src, std::size_
   }
   check_destination(dst, capacity, bytes);
   check_range("src", src, bytes, runtime_codes);
-  return [=] {
-    if (bytes > 0) std::memmove(dst, src, bytes);
-  };
+  if (bytes == 0) return [] {};
+  const bool across = kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
+  if (across || kind == ACL_MEMCPY_HOST_TO_DEVICE) check_reachable("dst", dst, runtime_codes);
+  if (across || kind == ACL_MEMCPY_DEVICE_TO_HOST) check_reachable("src", src, runtime_codes);
+  if (!is_on_gpu(dst) && !is_on_gpu(src)) return [=] { std::memmove(dst, src, bytes); };
+  const auto to = reinterpret_cast<std::uintptr_t>(dst);
+  const auto from = reinterpret_cast<std::uintptr_t>(src);
+  if (to == from) return [] {};
+  if (to < from + bytes && from < to + bytes) {
+    throw Failure(ACL_ERROR_INVALID_PARAM, "dst overlaps src; on a GPU they must be apart");
+  }
+  return [=] { gpu()->copy(dst, src, bytes); };
 }
 
 Queue::Work filling(void* dst, std::size_t capacity, std::int32_t value, std::size_t bytes) {
   check_destination(dst, capacity, bytes);
-  return [=] {
-    if (bytes > 0) std::memset(dst, value, bytes);
-  };
+  if (bytes == 0) return [] {};
+  if (is_on_gpu(dst)) return [=] { gpu()->fill(dst, value, bytes); };
+  return [=] { std::memset(dst, value, bytes); };
 }
 
 void run_after_all_streams(const Queue::Work& work) {
@@ -112,6 +136,12 @@ aclError aclrtGetMemInfo(aclrtMemAttr /*attribute*/, size_t* freeBytes, size_t* 
   return guarded(__func__, [&] {
     require_pointer(freeBytes, "freeBytes", runtime_codes);
     require_pointer(totalBytes, "totalBytes", runtime_codes);
+    if (gpu() != nullptr) {
+      const Gpu::Capacity capacity = gpu()->capacity();
+      *freeBytes = std::min(capacity.total, capacity.free + allocations().freed_device_bytes());
+      *totalBytes = capacity.total;
+      return;
+    }
     const auto total = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
     *freeBytes = total - std::min(total, allocations().device_bytes());
     *totalBytes = total;

@@ -15,4 +15,7 @@ inline compat::Allocations& allocations() { return immortal<compat::Allocations>
 void check_range(const char* name, const void* address, std::size_t bytes, Codes codes,
                  std::int64_t offset = 0);
 
+// For what the device works on. The CPU takes any memory, and a GPU only this runtime's.
+void check_reachable(const char* name, const void* address, Codes codes);
+
 }  // namespace samedice::acl

@@ -29,6 +29,7 @@ bool needs_mask(const DropoutOptions& options) { return options.p != 0 && option
 
 DropoutOptions for_call(DropoutOptions options, const Call& call) {
   options.check_only = call.check_only;
+  options.cuda = call.cuda;
   return options;
 }
 
@@ -58,17 +59,22 @@ class Mask {
 
   template <class Use>
   void read(const Call& call, const Use& use) const {
-    if (staged_ && !call.check_only) copy(strided(call), staging(call));
+    stage(call, strided(call), staging(call));
     use(contiguous(call));
   }
 
   template <class Fill>
   void write(const Call& call, const Fill& fill) const {
     fill(contiguous(call));
-    if (staged_ && !call.check_only) copy(staging(call), strided(call));
+    stage(call, staging(call), strided(call));
   }
 
  private:
+  void stage(const Call& call, const View& from, const View& to) const {
+    if (!staged_ || call.check_only) return;
+    call.cuda ? copy(from, to, *call.cuda) : copy(from, to);
+  }
+
   View strided(const Call& call) const {
     View view = call.operands[index_].view();
     view.shape = {bytes_};

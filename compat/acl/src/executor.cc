@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "device_memory.h"
+#include "gpu.h"
 #include "stream.h"
 
 namespace samedice::acl {
@@ -46,11 +47,17 @@ void check_workspace(const Plan& plan, void* workspace, std::uint64_t size) {
     refuse("workspaceSize", std::to_string(size), "at least " + std::to_string(needed));
   }
   check_range("workspace", workspace, needed, aclnn_codes);
+  check_reachable("workspace", workspace, aclnn_codes);
   for (const Operand& operand : plan.operands) {
     if (operand.overlaps(workspace, needed)) {
       throw Failure(ACLNN_ERR_PARAM_INVALID, std::string("workspace overlaps ") + operand.name());
     }
   }
+}
+
+void run(const Plan& plan, void* workspace) {
+  if (gpu() == nullptr) return plan.kernel({plan.operands, workspace, false});
+  gpu()->run([&](const Cuda& cuda) { plan.kernel({plan.operands, workspace, false, cuda}); });
 }
 
 enum class Among { tensors, inputs, outputs };
@@ -118,7 +125,7 @@ aclnnStatus second_phase(const char* name, void* workspace, std::uint64_t worksp
     plan->kernel({plan->operands, workspace, true});
 
     if (!repeatable) remove_executor(handle);
-    const auto work = [plan, workspace] { plan->kernel({plan->operands, workspace, false}); };
+    const auto work = [plan, workspace] { run(*plan, workspace); };
     found->submit(name, plan->elements, work, aclnn_codes);
   });
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "aclnn/acl_meta.h"
@@ -15,6 +16,7 @@ struct Call {
   const Operands& operands;
   void* workspace;
   bool check_only;  // as in samedice's options; addresses may then be null
+  std::optional<Cuda> cuda{};
 };
 
 // What phase one works out. The kernel holds the scalar arguments by value.

@@ -127,6 +127,7 @@ void Operand::check_memory() const {
     throw Failure(ACLNN_ERR_PARAM_NULLPTR,
                   its("data address", name()) + " is null; bind one with aclSetTensorAddr");
   }
+  check_reachable(name(), storage_, aclnn_codes);
   if (allocations().find(storage_))
     return check_range(name(), storage_, bytes_, aclnn_codes, lowest_byte_);
   // Memory from elsewhere: only the descriptor can say how much of it there is.

@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "common/acl_device.h"
+
 namespace samedice::ascendc::detail {
 
 // The block that a thread is running.
@@ -21,6 +23,16 @@ struct Block {
 Block& this_block();
 
 using Fault = std::runtime_error;
+
+// Kernels run on the host, so they are refused while ACL's device memory is a GPU's.
+inline void require_cpu_device() {
+  static const bool on_gpu = compat::acl_device() == "cuda";
+  if (on_gpu) {
+    throw Fault(
+        "SAMEDICE_ACL_DEVICE is cuda, but AscendC kernels run on the CPU and cannot reach a GPU's "
+        "memory; it must be cpu or unset");
+  }
+}
 
 void record_fault(const char* call, const char* cause) noexcept;
 

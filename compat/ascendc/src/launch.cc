@@ -104,6 +104,7 @@ uint32_t launch_on_stream(int64_t blocks, void* stream,
 Status launch(int64_t blocks, const std::function<void()>& kernel) {
   Status status;
   try {
+    detail::require_cpu_device();
     if (blocks < 1) {
       throw detail::Fault("blocks is " + std::to_string(blocks) + "; it must be at least 1");
     }

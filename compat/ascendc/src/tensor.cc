@@ -21,6 +21,7 @@ std::byte* element(const Local& tensor, std::int64_t index) {
 
 // The address of `count` elements, from `index` on.
 std::byte* range(const Global& tensor, std::int64_t index, std::uint64_t count) {
+  require_cpu_device();
   if (tensor.base == nullptr) {
     throw Fault("the GlobalTensor has no memory; call SetGlobalBuffer with a non-null pointer");
   }
