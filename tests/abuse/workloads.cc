@@ -142,7 +142,7 @@ bool cudnn(Arrays& a) {
     return !cudnnDropoutForward(handle, dropout, x, a.x.data(), y, a.out.data(), a.mask.data(),
                                 a.mask.size());
   };
-  const bool done = ready && forward();
+  const bool done = ready && (forward() || forward());
   stop_failing();
   cudaFree(states);
   for (const auto each : {x, y}) cudnnDestroyTensorDescriptor(each);

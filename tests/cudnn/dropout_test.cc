@@ -1,12 +1,8 @@
 // Results, for every type and layout, and the ways in which real clients order their calls.
 #include "samedice/dropout.h"
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <random>
 #include <set>
@@ -48,6 +44,15 @@ Placement random_placement(const std::vector<int>& dims, std::mt19937& random) {
   return placement;
 }
 
+template <class T>
+T stored(float value) {
+  if constexpr (std::is_class_v<T>) {
+    return T::from(value);
+  } else {
+    return value;
+  }
+}
+
 class Layouts : public Dropout {
  protected:
   template <class T>
@@ -74,16 +79,22 @@ class Layouts : public Dropout {
         const Placement to = in_place ? from : random_placement(dims, random);
         T* in = static_cast<T*>(allocate(from.span * sizeof(T), 0));
         T* out = in_place ? in : static_cast<T*>(allocate(to.span * sizeof(T), 0));
+        std::vector<T> values(from.span);
         std::vector<double> expected(to.span);
         for (int i = 0; i < size; ++i) {
           const auto value = static_cast<float>(1 + random() % 100);
-          in[from.at(i)] = value;
+          values[from.at(i)] = stored<T>(value);
           expected[to.at(i)] = (mask[i / 8] >> i % 8 & 1) != 0 ? value / (1 - double{p}) : 0;
         }
+        copy_bytes(in, values.data(), from.span * sizeof(T));
         ASSERT_OK(pass(handle, descriptor, tensor(from.dims, from.strides, type), in + from.origin,
                        tensor(to.dims, to.strides, type), out + to.origin, space, bytes));
-        for (int i = 0; i < to.span; ++i) ASSERT_NEAR(out[i], expected[i], expected[i] * tolerance);
-        ASSERT_TRUE(space == nullptr || std::memcmp(space, mask.data(), bytes) == 0);
+        values = download<T>(out, to.span);
+        for (int i = 0; i < to.span; ++i) {
+          using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
+          ASSERT_NEAR(static_cast<Wide>(values[i]), expected[i], expected[i] * tolerance);
+        }
+        ASSERT_TRUE(space == nullptr || download<std::uint8_t>(space, bytes) == mask);
       }
     }
   }
@@ -92,21 +103,22 @@ class Layouts : public Dropout {
 // Half a unit in the last place, and as much of a float again for the rounded scale.
 TEST_F(Layouts, Float) { try_random_layouts<float>(CUDNN_DATA_FLOAT, 0x1p-23); }
 TEST_F(Layouts, Double) { try_random_layouts<double>(CUDNN_DATA_DOUBLE, 0x1p-51); }
-TEST_F(Layouts, Half) { try_random_layouts<__half>(CUDNN_DATA_HALF, 0x1p-11 + 0x1p-22); }
+TEST_F(Layouts, Half) { try_random_layouts<samedice::Float16>(CUDNN_DATA_HALF, 0x1p-11 + 0x1p-22); }
 TEST_F(Layouts, BFloat16) {
-  try_random_layouts<__nv_bfloat16>(CUDNN_DATA_BFLOAT16, 0x1p-8 + 0x1p-22);
+  try_random_layouts<samedice::BFloat16>(CUDNN_DATA_BFLOAT16, 0x1p-8 + 0x1p-22);
 }
 
 TEST_F(Dropout, TheMaskFollowsNchwOrderInAnyFormat) {
   cudnnTensorDescriptor_t nhwc = tensor({1, 1}, {1, 1});
   ASSERT_OK(cudnnSetTensor4dDescriptor(nhwc, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, 2, 3, 4, 4));
   ASSERT_OK(cudnnDropoutForward(handle, descriptor, nhwc, x, nhwc, y, reserve, reserve_bytes));
-  const Floats expected = native(0);
-  for (int i = 0; i < count; ++i) EXPECT_EQ(y[i / 48 * 48 + i % 16 * 3 + i / 16 % 3], expected[i]);
+  const Floats got = values(y), expected = native(0);
+  for (int i = 0; i < count; ++i)
+    EXPECT_EQ(got[i / 48 * 48 + i % 16 * 3 + i / 16 % 3], expected[i]);
 }
 
 TEST_F(Dropout, DroppedValuesAreZeroWhateverTheyWere) {
-  std::fill_n(x, count, INFINITY);
+  x = floats(INFINITY);
   ASSERT_OK(forward(reserve));
   ASSERT_OK(backward(reserve));
   Floats expected = native(0);
@@ -135,7 +147,7 @@ TEST_F(Dropout, ASeedRepeatsTheSequenceOfMasks) {
 // Checkpoints hold these bytes, so they must never change.
 TEST_F(Dropout, TheStatesKeepTheirFormat) {
   ASSERT_OK(forward(reserve));
-  EXPECT_EQ(std::string(static_cast<char*>(states), states_bytes),
+  EXPECT_EQ(std::string(download<char>(states, states_bytes).data(), states_bytes),
             std::string("SDCE\1\0\0\0\xF0\xDE\xBC\x9A\x78\x56\x34\x12\1\0\0\0\0\0\0\0", 24));
 }
 
@@ -162,7 +174,7 @@ TEST_F(Dropout, CuPySeedsAtDropoutZeroThenSetsOnlyTheProbability) {
 
 TEST_F(Dropout, MxnetAndCudaJlShareStatesBetweenDescriptors) {
   packed = tensor({1, 1, 1, count}, {count, count, count, 1});
-  EXPECT_EQ(reserve_bytes, count / 8);
+  EXPECT_EQ(reserve_bytes, std::size_t{count / 8});
   cudnnDropoutDescriptor_t other = new_descriptor();
   for (int call = 0; call < 4; ++call) {
     const float p = call % 2 == 0 ? 0.5F : 0.25F;
@@ -179,9 +191,9 @@ TEST_F(Dropout, PyTorchRestoresACopyOfTheStates) {
   cudnnDropoutDescriptor_t restored = new_descriptor();
   ASSERT_OK(cudnnSetDropoutDescriptor(restored, handle, 0, nullptr, 0, 0));
   ASSERT_OK(cudnnRestoreDropoutDescriptor(restored, handle, 0.5F, copy, states_bytes, 0));
-  EXPECT_EQ(*static_cast<std::uint8_t*>(copy), 0xAB);
+  EXPECT_EQ(download<std::uint8_t>(copy, 1)[0], 0xAB);
   ASSERT_OK(cudaMemcpy(copy, states, states_bytes, cudaMemcpyDeviceToDevice));
-  ASSERT_OK(cudaFree(states));
+  ASSERT_OK(release(states));
   ASSERT_OK(forward(reserve, restored));
   EXPECT_EQ(values(y), native(1));
 }
@@ -200,8 +212,8 @@ TEST_F(Dropout, Caffe2ReseedsAndUsesItsOwnDescriptorForBackward) {
 TEST_F(Dropout, SingaReadsTheMaskBitByBit) {
   packed = tensor({1, 1, 1, 8}, {8, 8, 8, 1});
   ASSERT_OK(forward(reserve));
-  const auto* bytes = static_cast<std::uint8_t*>(reserve);
-  for (int i = 0; i < 8; ++i) EXPECT_EQ(y[i], 2 * (bytes[0] >> i & 1));
+  const Bytes bytes = download<std::uint8_t>(reserve, 5);
+  for (int i = 0; i < 8; ++i) EXPECT_EQ(values(y)[i], 2 * (bytes[0] >> i & 1));
   EXPECT_EQ(bytes[3], 0);
   EXPECT_EQ(bytes[4], 0xAB);
 }
@@ -222,9 +234,12 @@ TEST_F(Dropout, EachLaunchOfAGraphDrawsTheNextMask) {
     ASSERT_OK(cudnnRestoreDropoutDescriptor(brief, handle, 0.5F, states, states_bytes, 0));
     ASSERT_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     ASSERT_OK(forward(space, brief));
-    ASSERT_OK(backward(space, brief));
+    const bool with_backward = space != nullptr || !on_gpu;
+    if (with_backward) {
+      ASSERT_OK(backward(space, brief));
+    }
     ASSERT_OK(cudaStreamEndCapture(stream, &graph));
-    ASSERT_OK(cudaGraphInstantiate(&exec, graph));
+    ASSERT_OK(cudaGraphInstantiate(&exec, graph, 0));
     ASSERT_OK(cudnnDestroyDropoutDescriptor(brief));
     EXPECT_EQ(values(y), Floats(count, -1));
 
@@ -232,12 +247,17 @@ TEST_F(Dropout, EachLaunchOfAGraphDrawsTheNextMask) {
     for (int launch = 0; launch < 3; ++launch) {
       ASSERT_OK(cudaGraphLaunch(exec, stream));
       EXPECT_EQ(values(y), native(launch));
-      EXPECT_EQ(values(dx), values(y));
+      EXPECT_TRUE(!with_backward || values(dx) == values(y));
     }
-    ASSERT_OK(cudaFree(y));
+#ifdef SAMEDICE_CUDA_STAND_IN
+    ASSERT_OK(release(y));
     EXPECT_TRUE(refused(cudaGraphLaunch(exec, stream), "y points to memory that has been freed",
                         cudaErrorLaunchFailure));
+#endif
+    ASSERT_OK(cudaGraphExecDestroy(exec));
+    ASSERT_OK(cudaGraphDestroy(graph));
   }
+  ASSERT_OK(cudaStreamDestroy(stream));
 }
 
 TEST_F(Dropout, ThreadsThatShareStatesEachGetTheirOwnMasks) {

@@ -4,6 +4,11 @@
 
 #include "samedice/dropout.h"
 
+void copy_bytes(void* to, const void* from, std::size_t bytes) {
+  EXPECT_OK(cudaDeviceSynchronize());
+  EXPECT_OK(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
+}
+
 void Dropout::SetUp() {
   ASSERT_OK(cudnnCreate(&handle));
   packed = tensor({2, 3, 4, 4}, {48, 16, 4, 1});
@@ -23,19 +28,32 @@ void Dropout::TearDown() {
   EXPECT_OK(cudnnDestroy(handle));
   for (cudnnTensorDescriptor_t each : tensors_) EXPECT_OK(cudnnDestroyTensorDescriptor(each));
   for (cudnnDropoutDescriptor_t each : descriptors_) EXPECT_OK(cudnnDestroyDropoutDescriptor(each));
+#ifdef SAMEDICE_CUDA_STAND_IN
   EXPECT_OK(cudaDeviceReset());
+#else
+  for (void* memory : memory_) EXPECT_OK(cudaFree(memory));
+#endif
 }
 
 void* Dropout::allocate(std::size_t bytes, int byte) {
   void* memory = nullptr;
+#ifdef SAMEDICE_CUDA_STAND_IN
   EXPECT_OK(cudaMallocManaged(&memory, bytes));
-  EXPECT_OK(cudaMemset(memory, byte, bytes));
-  return memory;
+#else
+  EXPECT_OK(cudaMalloc(&memory, bytes));
+#endif
+  EXPECT_OK(cudaMemsetAsync(memory, byte, bytes, nullptr));
+  return memory_.emplace_back(memory);
+}
+
+cudaError_t Dropout::release(void* memory) {
+  std::erase(memory_, memory);
+  return cudaFree(memory);
 }
 
 float* Dropout::floats(float value, int size) {
   auto* data = static_cast<float*>(allocate(size * sizeof(float)));
-  std::fill_n(data, size, value);
+  copy_bytes(data, Floats(size, value).data(), size * sizeof(float));
   return data;
 }
 

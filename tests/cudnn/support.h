@@ -7,8 +7,14 @@
 #include <string>
 #include <vector>
 
-#if !defined(SAMEDICE_CUDNN) || !defined(SAMEDICE_CUDA_STAND_IN)
+#ifndef SAMEDICE_CUDNN
 #error "These are NVIDIA's headers, not the ones under test"
+#endif
+
+#ifdef SAMEDICE_CUDA_STAND_IN
+inline constexpr bool on_gpu = false;
+#else
+inline constexpr bool on_gpu = true;
 #endif
 
 // For cudnnStatus_t and cudaError_t alike.
@@ -29,11 +35,23 @@ inline testing::AssertionResult refused(cudnnStatus_t status, const std::string&
   return failed_with(status, wanted, cause, words);
 }
 
+#ifdef SAMEDICE_CUDA_STAND_IN
 inline testing::AssertionResult refused(cudaError_t error, const std::string& words,
                                         cudaError_t wanted = cudaErrorInvalidValue) {
   return failed_with(error, wanted, samedice_cuda_last_cause(), words);
 }
+#endif
 
+// Both wait for the device.
+void copy_bytes(void* to, const void* from, std::size_t bytes);
+template <class T>
+std::vector<T> download(const void* data, std::size_t count) {
+  std::vector<T> values(count);
+  copy_bytes(values.data(), data, count * sizeof(T));
+  return values;
+}
+
+using Bytes = std::vector<std::uint8_t>;
 using Floats = std::vector<float>;
 
 // A handle, a descriptor seeded at dropout 0.5, and 96 ones in x. It frees what its helpers make.
@@ -45,8 +63,9 @@ class Dropout : public testing::Test {
   void SetUp() override;
   void TearDown() override;
 
-  // Managed memory, filled with `byte`.
+  // Memory for the device, filled with `byte`.
   void* allocate(std::size_t bytes, int byte = 0xAB);
+  cudaError_t release(void* memory);
   float* floats(float value, int size = count);
   cudnnTensorDescriptor_t tensor(const std::vector<int>& dims, const std::vector<int>& strides,
                                  cudnnDataType_t type = CUDNN_DATA_FLOAT);
@@ -56,7 +75,7 @@ class Dropout : public testing::Test {
   cudnnStatus_t forward(void* space, cudnnDropoutDescriptor_t with = nullptr);
   cudnnStatus_t backward(void* space, cudnnDropoutDescriptor_t with = nullptr);
 
-  static Floats values(const float* data) { return {data, data + count}; }
+  static Floats values(const float* data) { return download<float>(data, count); }
   // What the native call makes of 96 ones at this offset.
   static Floats native(std::uint64_t offset, double p = 0.5);
 
@@ -72,6 +91,7 @@ class Dropout : public testing::Test {
   float* dx = nullptr;
 
  private:
+  std::vector<void*> memory_;
   std::vector<cudnnTensorDescriptor_t> tensors_;
   std::vector<cudnnDropoutDescriptor_t> descriptors_;
 };

@@ -10,10 +10,16 @@
 #define CUDNNWINAPI
 #define CUDNN_DIM_MAX 8
 
-/* Functions keep cuDNN's names in source, and are samedice_<name> in the library, which can
- * therefore share a process with the real one. */
+/* Functions keep cuDNN's names in source, and have a prefix in the library, which can therefore
+ * share a process with the real one. The prefix follows the runtime, so that a program cannot link
+ * with the build that is for the other kind of memory. */
+#ifdef SAMEDICE_CUDA_STAND_IN
 #define SAMEDICE_CUDNN_SYMBOL(name) \
   __asm__("samedice_" #name) __attribute__((visibility("default")))
+#else
+#define SAMEDICE_CUDNN_SYMBOL(name) \
+  __asm__("samedice_gpu_" #name) __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 #define SAMEDICE_CUDNN_ENUM enum : int /* so that any number is a value to refuse */

@@ -1,5 +1,5 @@
 // All that the layer asks of the CUDA runtime beneath it. stand_in_device.cc answers for the
-// stand-in, and no other file here knows that there is one.
+// stand-in, and gpu_device.cc for NVIDIA's.
 #pragma once
 
 #include <cudnn.h>
@@ -7,7 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
+
+#include "samedice/cuda.h"
 
 namespace samedice::cudnn {
 
@@ -19,15 +23,26 @@ struct Extent {
   std::int64_t offset = 0;
 };
 
+void require_device();
 void require_stream(const std::string& name, cudaStream_t stream);
 
-// Refuses memory that has been freed, or that runs past its allocation.
-void require_memory(const Extent& extent);
+// Refuses memory that has been freed, or that runs past its allocation, as far as that shows.
+void require_memory(const Extent& extent, cudaStream_t stream);
 
-// Tells apart the allocations that have had this address. 0 if none has it now.
+// 0 if no allocation has this address now. The stand-in also tells apart those that have had it.
 std::uint64_t allocation_id(const void* address);
 
-// Runs `work` in the stream's order. A graph runs it at every launch.
+// Absent where the work is the CPU's.
+std::optional<Cuda> cuda_for(cudaStream_t stream);
+
+// Whether a graph is taking the stream's work, and will run it without the host's knowing.
+bool is_captured(cudaStream_t stream);
+
+// The stand-in runs `work` in the stream's order, and a graph runs it at every launch. For a GPU it
+// runs now, and queues kernels.
 void submit(cudaStream_t stream, const std::function<void()>& work);
+
+// Memory for such work, which may let go of it as soon as its kernels are queued.
+std::shared_ptr<void> scratch(std::size_t bytes, cudaStream_t stream);
 
 }  // namespace samedice::cudnn

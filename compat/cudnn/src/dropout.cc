@@ -2,6 +2,7 @@
 #include "samedice/dropout.h"
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -34,9 +35,12 @@ void require_apart(const Extent& a, const Extent& b) {
 // One call, checked, and holding nothing that the caller may destroy before a graph runs it.
 class Pass {
  public:
-  Pass(cudnnDropoutDescriptor_t descriptor, const TensorArgument& in, const TensorArgument& out,
-       void* reserve, std::size_t bytes)
-      : descriptor_(dropout_descriptor(descriptor)), operands_(in, out) {
+  Pass(cudaStream_t stream, cudnnDropoutDescriptor_t descriptor, const TensorArgument& in,
+       const TensorArgument& out, void* reserve, std::size_t bytes)
+      : stream_(stream),
+        cuda_(cuda_for(stream)),
+        descriptor_(dropout_descriptor(descriptor)),
+        operands_(in, out) {
     const std::size_t needed = reserve_bytes(operands_.count());
     if (reserve == nullptr && bytes != 0) {
       refuse("reserveSpace is null, but its size is " + std::to_string(bytes) +
@@ -59,46 +63,59 @@ class Pass {
   }
 
   void forward() const {
-    check_memory();
-    const Draw draw = next_draw(descriptor_.states);
-    operands_.apply([&](const ConstView& x, const View& y) {
-      if (mask_.empty()) return dropout(x, y, options(draw));
-      dropout(x, y, mask_, options(draw));
+    if (!cuda_) check_memory();
+    History& history = *descriptor_.history;
+    // Only a call without a reserve space makes a GPU keep a copy of its draw.
+    DrawCopies* copies = mask_.empty() && !is_captured(stream_) ? &history.copies : nullptr;
+    std::optional<Draw> kept;
+    // In this order, so that a failure to get the operands' scratch memory draws nothing.
+    operands_.apply(stream_, [&](const ConstView& x, const View& y) {
+      kept = draw_next(descriptor_.states, stream_, copies, [&](const Draw& draw) {
+        if (mask_.empty()) return dropout(x, y, options(draw));
+        dropout(x, y, mask_, options(draw));
+      });
     });
-    descriptor_.history->add_forward(call(), draw, !mask_.empty());
+    history.add_forward(call(), kept, !mask_.empty());
   }
 
   void backward() const {
-    check_memory();
-    const Draw draw = mask_.empty() ? descriptor_.history->answer(call()) : Draw{};
-    operands_.apply([&](const ConstView& dy, const View& dx) {
+    if (!cuda_) check_memory();
+    const Draw draw =
+        mask_.empty() ? descriptor_.history->answer(call(), is_captured(stream_)) : Draw{};
+    operands_.apply(stream_, [&](const ConstView& dy, const View& dx) {
       if (mask_.empty()) return dropout_backward(dy, Layout(dy), dx, options(draw));
       dropout_backward(dy, mask_, dx, options(draw));
     });
   }
 
  private:
-  // Done again when the work runs, which in a graph can be after the memory has been freed.
+  // Done again when the work runs, which in the stand-in's graphs can be after the memory has been
+  // freed.
   void check_memory() const {
     descriptor_.require_states();
-    require_memory(operands_.in_extent());
-    require_memory(operands_.out_extent());
-    if (!mask_.empty()) require_memory(reserve_extent());
+    require_memory(operands_.in_extent(), stream_);
+    require_memory(operands_.out_extent(), stream_);
+    if (!mask_.empty()) require_memory(reserve_extent(), stream_);
   }
 
   Extent reserve_extent() const { return {"reserveSpace", mask_.data(), mask_.size()}; }
 
   History::Call call() const {
-    return {descriptor_.states, descriptor_.dropout, operands_.count()};
+    return {descriptor_.states, descriptor_.dropout, operands_.count(), cuda_ ? stream_ : nullptr};
   }
 
   DropoutOptions options(const Draw& draw) const {
+    std::optional<Cuda> cuda = cuda_;
+    if (cuda) cuda->random_state = draw.on_gpu;
     return {.p = descriptor_.dropout,
             .seed = draw.seed,
             .offset = draw.offset,
-            .mask_padding = reserve_padding};
+            .mask_padding = reserve_padding,
+            .cuda = cuda};
   }
 
+  cudaStream_t stream_;
+  std::optional<Cuda> cuda_;
   DropoutDescriptor descriptor_;
   Operands operands_;
   std::span<std::uint8_t> mask_;  // empty without a reserve space
@@ -126,7 +143,7 @@ cudnnStatus_t cudnnDropoutForward(cudnnHandle_t handle, cudnnDropoutDescriptor_t
                                   size_t reserveSpaceSizeInBytes) {
   return guarded(__func__, [&] {
     cudaStream_t stream = stream_of(handle);
-    const Pass pass(dropoutDesc, {"x", xdesc, x}, {"y", ydesc, y}, reserveSpace,
+    const Pass pass(stream, dropoutDesc, {"x", xdesc, x}, {"y", ydesc, y}, reserveSpace,
                     reserveSpaceSizeInBytes);
     submit(stream, [pass] { pass.forward(); });
   });
@@ -138,7 +155,7 @@ cudnnStatus_t cudnnDropoutBackward(cudnnHandle_t handle, cudnnDropoutDescriptor_
                                    size_t reserveSpaceSizeInBytes) {
   return guarded(__func__, [&] {
     cudaStream_t stream = stream_of(handle);
-    const Pass pass(dropoutDesc, {"dy", dydesc, dy}, {"dx", dxdesc, dx}, reserveSpace,
+    const Pass pass(stream, dropoutDesc, {"dy", dydesc, dy}, {"dx", dxdesc, dx}, reserveSpace,
                     reserveSpaceSizeInBytes);
     submit(stream, [pass] { pass.backward(); });
   });

@@ -10,7 +10,7 @@
 namespace samedice::cudnn {
 namespace {
 
-using Descriptors = Table<DropoutDescriptor>;
+using DropoutDescriptors = Table<DropoutDescriptor>;
 
 // What Set and Restore both make of their arguments.
 DropoutDescriptor configured(DropoutDescriptor descriptor, float dropout, void* states,
@@ -25,7 +25,10 @@ DropoutDescriptor configured(DropoutDescriptor descriptor, float dropout, void* 
                ", and cudnnDropoutGetStatesSize asks for " + std::to_string(states_bytes),
            CUDNN_STATUS_INVALID_VALUE);
   }
-  require_memory({"states", states, states_bytes});
+  if (cuda_for(nullptr) && reinterpret_cast<std::uintptr_t>(states) % alignof(States) != 0) {
+    refuse("states is misaligned; on a GPU its address must be a multiple of 8");
+  }
+  require_memory({"states", states, states_bytes}, nullptr);
   descriptor.states = states;
   descriptor.states_allocation = allocation_id(states);
   descriptor.seed = seed;
@@ -44,7 +47,7 @@ void DropoutDescriptor::require_states() const {
 }
 
 DropoutDescriptor dropout_descriptor(cudnnDropoutDescriptor_t handle) {
-  return *Descriptors::find("dropoutDesc", handle);
+  return *DropoutDescriptors::find("dropoutDesc", handle);
 }
 
 }  // namespace samedice::cudnn
@@ -52,11 +55,11 @@ DropoutDescriptor dropout_descriptor(cudnnDropoutDescriptor_t handle) {
 using namespace samedice::cudnn;
 
 cudnnStatus_t cudnnCreateDropoutDescriptor(cudnnDropoutDescriptor_t* dropoutDesc) {
-  return guarded(__func__, [&] { Descriptors::create("dropoutDesc", dropoutDesc); });
+  return guarded(__func__, [&] { DropoutDescriptors::create("dropoutDesc", dropoutDesc); });
 }
 
 cudnnStatus_t cudnnDestroyDropoutDescriptor(cudnnDropoutDescriptor_t dropoutDesc) {
-  return guarded(__func__, [&] { Descriptors::destroy("dropoutDesc", dropoutDesc); });
+  return guarded(__func__, [&] { DropoutDescriptors::destroy("dropoutDesc", dropoutDesc); });
 }
 
 cudnnStatus_t cudnnDropoutGetStatesSize(cudnnHandle_t handle, size_t* sizeInBytes) {
@@ -71,12 +74,13 @@ cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t dropoutDesc, cu
                                         unsigned long long seed) {
   return guarded(__func__, [&] {
     require_handle(handle);
-    const auto descriptor = Descriptors::find("dropoutDesc", dropoutDesc);
+    const auto descriptor = DropoutDescriptors::find("dropoutDesc", dropoutDesc);
     const auto updated = configured(*descriptor, dropout, states, stateSizeInBytes, seed);
     if (states != nullptr) {
-      submit(stream_of(handle), [updated] {
+      cudaStream_t stream = stream_of(handle);
+      submit(stream, [updated, stream] {
         updated.require_states();
-        seed_states(updated.states, updated.seed);
+        seed_states(updated.states, updated.seed, stream);
         updated.history->forget_latest();
       });
     }
@@ -89,7 +93,7 @@ cudnnStatus_t cudnnRestoreDropoutDescriptor(cudnnDropoutDescriptor_t dropoutDesc
                                             size_t stateSizeInBytes, unsigned long long seed) {
   return guarded(__func__, [&] {
     require_handle(handle);
-    const auto descriptor = Descriptors::find("dropoutDesc", dropoutDesc);
+    const auto descriptor = DropoutDescriptors::find("dropoutDesc", dropoutDesc);
     // The contents are checked by Forward, since a copy into the buffer may still be to come.
     *descriptor = configured(*descriptor, dropout, states, stateSizeInBytes, seed);
   });

@@ -30,7 +30,11 @@ cudaStream_t stream_of(cudnnHandle_t handle) {
 using namespace samedice::cudnn;
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
-  return guarded(__func__, [&] { Contexts::create("handle", handle); });
+  return guarded(__func__, [&] {
+    not_null("handle", handle);
+    require_device();
+    Contexts::create("handle", handle);
+  });
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {

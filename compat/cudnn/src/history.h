@@ -18,18 +18,21 @@ class History {
     const void* states;
     float dropout;
     std::int64_t count;
+    const void* stream;  // null on the CPU, where any will do
   };
 
-  void add_forward(const Call& call, const Draw& draw, bool with_reserve);
+  void add_forward(const Call& call, const std::optional<Draw>& draw, bool with_reserve);
   // For when the states are seeded again.
   void forget_latest();
   // The latest Forward's draw, for a Backward with no reserve space.
-  Draw answer(const Call& call);
+  Draw answer(const Call& call, bool captured);
+
+  DrawCopies copies;
 
  private:
   struct Forward {
     Call call;
-    Draw draw;
+    std::optional<Draw> draw;
     bool with_reserve;
     bool answered = false;  // by a Backward with no reserve space
   };

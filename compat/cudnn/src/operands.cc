@@ -85,11 +85,13 @@ void Operands::check() const {
   dropout(in_.shape == out_.shape ? in_ : ConstView(out_), out_, {.check_only = true});
 }
 
-void Operands::apply(const Operator& op) const {
+void Operands::apply(cudaStream_t stream, const Operator& op) const {
   if (in_.shape == out_.shape) return op(in_, out_);
   // Both are strided, in different shapes.
-  const auto packed = std::make_unique_for_overwrite<std::byte[]>(count() * size_of(in_.dtype));
-  copy(in_, View(packed.get(), Layout(in_.dtype, in_.shape)));
+  const auto packed = scratch(count() * size_of(in_.dtype), stream);
+  const View as_input(packed.get(), Layout(in_.dtype, in_.shape));
+  const std::optional<Cuda> cuda = cuda_for(stream);
+  cuda ? copy(in_, as_input, *cuda) : copy(in_, as_input);
   op(ConstView(packed.get(), Layout(in_.dtype, out_.shape)), out_);
 }
 

@@ -31,7 +31,7 @@ class Operands {
 
   // Lets samedice judge the views, without touching memory.
   void check() const;
-  void apply(const Operator& op) const;
+  void apply(cudaStream_t stream, const Operator& op) const;
 
  private:
   ConstView in_;

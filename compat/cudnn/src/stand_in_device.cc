@@ -12,11 +12,13 @@ const cudart::Internals& runtime() { return *samedice_cuda_internals(); }
 
 }  // namespace
 
+void require_device() {}
+
 void require_stream(const std::string& name, cudaStream_t stream) {
   if (const auto problem = runtime().stream_problem(stream)) refuse(name + " " + *problem);
 }
 
-void require_memory(const Extent& extent) {
+void require_memory(const Extent& extent, cudaStream_t /*stream*/) {
   const compat::Allocations& allocations = runtime().allocations;
   if (const auto problem = allocations.check(extent.address, extent.bytes, extent.offset)) {
     refuse(extent.name + " " + *problem);
@@ -36,8 +38,16 @@ std::uint64_t allocation_id(const void* address) {
   return block && !block->freed ? block->serial : 0;
 }
 
+std::optional<Cuda> cuda_for(cudaStream_t /*stream*/) { return {}; }
+
+bool is_captured(cudaStream_t /*stream*/) { return false; }
+
 void submit(cudaStream_t stream, const std::function<void()>& work) {
   runtime().submit(stream, work);
+}
+
+std::shared_ptr<void> scratch(std::size_t bytes, cudaStream_t /*stream*/) {
+  return std::make_unique_for_overwrite<std::byte[]>(bytes);
 }
 
 }  // namespace samedice::cudnn

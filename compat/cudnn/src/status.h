@@ -35,7 +35,9 @@ cudnnStatus_t guarded(const char* call, const Body& body) noexcept {
   } catch (const Refusal& refusal) {
     return fail(refusal.status, call, refusal.what());
   } catch (const Error& error) {
-    return fail(CUDNN_STATUS_BAD_PARAM, call, error.what());
+    const bool on_gpu = error.kind() == Error::Kind::device;
+    return fail(on_gpu ? CUDNN_STATUS_EXECUTION_FAILED : CUDNN_STATUS_BAD_PARAM, call,
+                error.what());
   } catch (const std::bad_alloc&) {
     return fail(CUDNN_STATUS_ALLOC_FAILED, call, "out of memory");
   } catch (const std::exception& error) {

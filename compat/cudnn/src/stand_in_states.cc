@@ -1,38 +1,19 @@
-#include "states.h"
-
-#include <array>
-#include <bit>
 #include <cstring>
 #include <mutex>
 #include <string>
 
+#include "states.h"
 #include "status.h"
 
 namespace samedice::cudnn {
 namespace {
 
-struct Stored {
-  std::array<char, 4> magic{'S', 'D', 'C', 'E'};
-  std::uint32_t version = 1;
-  Draw next;
-};
-
-static_assert(sizeof(Stored) == states_bytes && std::endian::native == std::endian::little);
-
 // cuDNN forbids two Forwards at once on one buffer. Here they just get different masks.
 std::mutex mutex;
 
-}  // namespace
-
-void seed_states(void* states, std::uint64_t seed) {
-  const Stored stored{.next = {.seed = seed}};
-  const std::lock_guard lock(mutex);
-  std::memcpy(states, &stored, sizeof stored);
-}
-
-Draw next_draw(void* states) {
-  const Stored current{};
-  Stored stored;
+Draw advance(void* states) {
+  const States current{};
+  States stored;
   const std::lock_guard lock(mutex);
   std::memcpy(&stored, states, sizeof stored);
   if (stored.magic != current.magic) {
@@ -44,9 +25,23 @@ Draw next_draw(void* states) {
     refuse("the states have format version " + std::to_string(stored.version) +
            "; this library reads version " + std::to_string(current.version));
   }
-  const Draw draw = stored.next;
-  ++stored.next.offset;
+  const Draw draw{stored.seed, stored.forwards++};
   std::memcpy(states, &stored, sizeof stored);
+  return draw;
+}
+
+}  // namespace
+
+void seed_states(void* states, std::uint64_t seed, cudaStream_t /*stream*/) {
+  const States stored{.seed = seed};
+  const std::lock_guard lock(mutex);
+  std::memcpy(states, &stored, sizeof stored);
+}
+
+std::optional<Draw> draw_next(void* states, cudaStream_t /*stream*/, DrawCopies* /*copies*/,
+                              const std::function<void(const Draw&)>& use) {
+  const Draw draw = advance(states);
+  use(draw);
   return draw;
 }
 
