@@ -175,6 +175,14 @@ def float64_loss(logits: Tensor, labels: Tensor, **_: Any) -> Tensor:
     return functional.cross_entropy(logits[:, :-1].double().flatten(0, 1), labels[:, 1:].flatten())
 
 
+def centre_gradient(_head: object, _inputs: object, logits: Tensor) -> None:
+    """Make each row of the logits' gradient sum to 0, as the exact one does. A forward hook."""
+    probabilities = logits.detach().softmax(-1)
+    logits.register_hook(
+        lambda grad: grad - probabilities * grad.sum(-1, True, dtype=torch.float64).float()
+    )
+
+
 def report_curves() -> None:
     """Print how far distilgpt2's loss curves drift apart in 30 steps of 64 tokens."""
     import transformers  # noqa: PLC0415 (slow, and the memory figures need none of it)
@@ -199,12 +207,13 @@ def report_curves() -> None:
 
     fused, plain = curve(st.fuse_causal_lm), curve(lambda _: None)
     exact = curve(lambda model: setattr(model, "loss_function", float64_loss))
-    apart, mine, theirs = (
-        (a - b).abs().max() for a, b in ((fused, plain), (fused, exact), (plain, exact))
-    )
+    centred = curve(lambda model: model.lm_head.register_forward_hook(centre_gradient))
+    pairs = (fused, plain), (fused, exact), (plain, exact), (centred, exact)
+    apart, mine, theirs, mended = ((a - b).abs().max() for a, b in pairs)
     print(f"\n{name}, largest difference in loss over 30 steps")
     print(f"  samedice from eager: {apart:.2e} {verdict(bool(apart <= 1e-4), '1e-4')}")
     print(f"  from a run with a float64 loss: samedice {mine:.2e}, eager {theirs:.2e}")
+    print(f"  and eager with its gradient's rows summing to 0: {mended:.2e}")
 
 
 def main() -> None:
