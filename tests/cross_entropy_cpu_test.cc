@@ -32,7 +32,7 @@ TEST_P(CrossEntropyCpu, StreamedGradientsEqualCachedOnes) {
   };
   Rng rng(1);
   for (const Case& c : {Case{DType::bf16, {5, 4397}, 1}, Case{DType::f64, {21, 301}, 1},
-                        Case{DType::f64, {19, 256}, 0}, Case{DType::bf16, {130, 128}, 0}}) {
+                        Case{DType::f64, {19, 256}, 0}, Case{DType::bf16, {260, 128}, 0}}) {
     SCOPED_TRACE(to_string(c.shape));
     const std::int64_t rows = c.shape[1 - c.class_axis];
     Tensor logits(c.dtype, c.shape);
@@ -61,16 +61,16 @@ TEST_P(CrossEntropyCpu, StreamedGradientsEqualCachedOnes) {
 }
 
 TEST_P(CrossEntropyCpu, SixteenBitGradientsAreTheRoundedWideOnes) {
-  // Over 256 equal logits, a gradient is the upstream one over 256: ties, subnormals and NaNs with
+  // Over 512 equal logits, a gradient is the upstream one over 512: ties, subnormals and NaNs with
   // every bit set. There are enough rows for most gradients to wait for the next block.
   constexpr std::uint32_t bits[] = {0x3F808000, 0x3F818000, 0xBF808001, 0x3F817FFF,
-                                    0x3F801000, 0x3F803000, 0x02018000, 0x7FFFFFFF,
+                                    0x3F801000, 0x3F803000, 0x02818000, 0x7FFFFFFF,
                                     0xFFFFFFFF, 0x7F7FFFFF, 0x7F800000};
   std::vector<float> upstream(132);
   for (std::size_t n = 0; n < upstream.size(); ++n)
     upstream[n] = std::bit_cast<float>(bits[n % std::size(bits)]);
   const auto of = [&](DType dtype) {
-    Tensor logits(dtype, {132, 256});
+    Tensor logits(dtype, {132, 512});
     return gradient(logits.fill([](auto) { return 1; }), {.reduction = Reduction::none},
                     View(upstream.data(), {132}));
   };
@@ -86,11 +86,11 @@ TEST_P(CrossEntropyCpu, TheMaximumOfNegativeSixteenBitLogitsIsFound) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     for (const double peak : {-512.0, -0.0, 0.5}) {
       // Row n peaks at class n. Against any other shift, its exponentials overflow or vanish.
-      Tensor logits(dtype, {150, 150});
+      Tensor logits(dtype, {300, 300});
       logits.fill([&](std::int64_t i) {
-        return i % 151 == 0 ? peak : i % 3 == 0 ? -INFINITY : -1024;
+        return i % 301 == 0 ? peak : i % 3 == 0 ? -INFINITY : -1024;
       });
-      Tensor target(DType::i64, {150});
+      Tensor target(DType::i64, {300});
       target.fill([](std::int64_t n) { return static_cast<double>(n); });
       EXPECT_EQ(cross_entropy(logits.view(), target.view()).loss, 0)
           << name_of(dtype) << " " << peak;

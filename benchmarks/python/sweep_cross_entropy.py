@@ -13,7 +13,7 @@ from torch.nn import functional
 import samedice.torch as st
 
 # Either side of each change of kernel, and the usual vocabularies.
-CLASSES = [2, 3, 5, 10, 17, 33, 64, 128, 129, 257, 513, 1000, 4096, 4097, 32000, 50257, 256000]
+CLASSES = [2, 3, 5, 10, 17, 33, 64, 150, 256, 257, 513, 1000, 4096, 4097, 32000, 50257, 256000]
 TYPICAL = [10, 150, 1000, 32000]
 LOGITS: dict[str, Callable[[Tensor], Tensor]] = {
     "subnormal": lambda x: x * 1e-40,
@@ -55,7 +55,11 @@ def steps(
     values = LOGITS[logits](torch.randn(shape)).scatter_(1, target.unsqueeze(1), 0)
     x = laid_out(values.to(dtype), layout).requires_grad_()
     target[torch.rand(target.shape) < ignored] = -100
-    options = {"reduction": "sum", "target": values.softmax(1) if soft else target, **options}
+    options = {
+        "reduction": "sum",
+        "target": values.detach().softmax(1) if soft else target,
+        **options,
+    }
     if weighted:
         options["weight"] = 0.5 + torch.rand(shape[1])
     wide = {

@@ -43,7 +43,7 @@ void run_with(const plan::Softmax& plan, RowOperator& op, const Arguments&... ar
   // A row costs about as much as 16 of its logits.
   const std::int64_t row_cost = class_count(plan) + 16;
   std::vector<Worker> workers;
-  const int most_threads = threads_for(rows, math::ceil_div<std::int64_t>(1 << 15, row_cost));
+  const int most_threads = threads_for(rows, math::ceil_div<std::int64_t>(1 << 14, row_cost));
   workers.reserve(most_threads);
   const std::int64_t block_rows = workers.emplace_back(arguments...).block_rows();
   const std::int64_t blocks = math::ceil_div(rows, block_rows);

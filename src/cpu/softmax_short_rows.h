@@ -12,10 +12,13 @@ namespace samedice::cpu {
 template <class Real>
 class ShortRows {
  public:
+  // Where vectors along the rows catch up.
+  static constexpr std::int64_t most_classes = 1024 / sizeof(Real);
+
   // Chosen by the class count alone, so that a row's result does not depend on its batch.
   static bool suits(const SoftmaxPass<Real>& pass) {
     return active_kernels<PanelKernels<Real>>().sum != nullptr && pass.classes >= 1 &&
-           pass.classes <= 128;
+           pass.classes <= most_classes;
   }
 
   explicit ShortRows(const SoftmaxPass<Real>& pass)

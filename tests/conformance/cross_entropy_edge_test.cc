@@ -18,7 +18,7 @@ using Values = std::vector<double>;
 constexpr double inf = INFINITY;
 constexpr double nan = NAN;
 // For the CPU's kernel across rows, that along them, several tiles, and several blocks of a GPU.
-constexpr std::int64_t class_counts[] = {5, 200, 5000, 20000};
+constexpr std::int64_t class_counts[] = {5, 300, 5000, 20000};
 
 struct Outcome {
   Values loss, grad;
@@ -217,7 +217,7 @@ TEST_P(CrossEntropyEdge, MicroBatchesAddUpToTheStep) {
 }
 
 TEST_P(CrossEntropyEdge, ASoftCapDoesNotRevivePadding) {
-  for (const std::int64_t edge : {4, 8, 16, 32, 64, 128, 256, 4096}) {
+  for (const std::int64_t edge : {4, 8, 16, 32, 64, 128, 256, 512, 4096}) {
     for (const std::int64_t classes : {edge - 1, edge, edge + 1}) {
       EXPECT_TRUE(
           six_places(run(Values(classes, 0), {0}, {.softcap = 1}).loss, {std::log(classes)}));

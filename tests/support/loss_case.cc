@@ -8,7 +8,7 @@ LossCase::LossCase(Rng& rng, bool allow_probabilities, std::int64_t about)
     : dtype(pick_floating(rng)) {
   // Just below, at and above each vector width, the longest short row, and one or two tiles.
   const auto edge =
-      pick_of<std::int64_t>(rng, {2, 4, 8, 10, 16, 32, 64, 128, 128, 256, 1000, 4096, 8192});
+      pick_of<std::int64_t>(rng, {2, 4, 8, 10, 16, 32, 64, 128, 256, 256, 1000, 4096, 8192});
   problem.classes = (about > 0 ? about : edge) + pick(rng, -1, 1);
   std::int64_t most = std::clamp<std::int64_t>(30000 / problem.classes, 2, 300);
   for (std::int64_t rank = pick(rng, 0, 3); rank > 0; --rank) {
