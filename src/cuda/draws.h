@@ -8,17 +8,28 @@
 
 namespace samedice::cuda {
 
-// math::philox for 7 or 10 rounds. Both counts are constants, so that the rounds unroll and their
-// keys leave the caller's loop.
-SAMEDICE_DEVICE math::Block philox_block(std::uint64_t key, math::Counter counter, int rounds) {
-  math::Block block = math::philox(key, counter, 7);
-  if (rounds == 7) return block;
+struct PhiloxOps : math::WordOps {
+  SAMEDICE_DEVICE static void multiply(std::uint32_t a, std::uint32_t b, std::uint32_t& high,
+                                       std::uint32_t& low) {
+    multiply_wide(a, b, high, low);
+  }
+};
+
+// math::philox for 7 or 10 rounds, which unroll.
+SAMEDICE_DEVICE math::Block philox_block(std::uint64_t key, math::Counter counter,
+                                         int rounds = 10) {
+  math::Block block = counter.words();
   SAMEDICE_UNROLL
-  for (int round = 7; round < 10; ++round) {
+  for (int round = 0; round < 10; ++round) {
+    if (round == 7 && rounds == 7) break;
     const math::RoundKey k = math::round_key(key, round);
-    block = math::philox_round<math::WordOps>(block, k.k0, k.k1);
+    block = math::philox_round<PhiloxOps>(block, k.k0, k.k1);
   }
   return block;
+}
+
+SAMEDICE_DEVICE math::Block grid_block(const math::GridStream& stream, math::GridPlace place) {
+  return philox_block(stream.seed, stream.counter(place.thread, place.step));
 }
 
 // A call's seed and offset, which Cuda::random_state may change.

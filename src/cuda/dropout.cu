@@ -1,133 +1,126 @@
-// One kernel does all of dropout. A warp starts to fetch its tile, decides while that is on its
-// way, writes the mask's words, applies them in shared memory, and writes the tile out.
+// A warp starts to load its tile, decides while that is on its way, writes the mask's words, and
+// applies them. One kernel does so for any call, through shared memory. The other keeps dense
+// tensors in registers, because 16-bit ones leave no issue slots for working out addresses.
 #include <limits>
 
 #include "cuda/back_end.h"
-#include "cuda/dropout_bits.h"
-#include "cuda/tile.h"
+#include "cuda/dropout_call.h"
 
 namespace samedice::cuda {
 namespace {
 
-enum Source : std::uint8_t { input, bias, residual, sources };
+using Call = DropoutCall;
 
-struct Dropout {
-  Tiling tiling;
-  Decider::Plan decisions;
-
-  std::uint8_t* mask = nullptr;
-  std::int64_t mask_bytes = 0;
-  StreamPositions mask_positions;
-
-  Operand source[sources];  // an absent one has no data
-  Operand out;
-  DType input_type{}, out_type{};
+// One word of decisions, and what they do to values.
+struct Decisions {
+  std::uint32_t keeps;
   math::Scaling scaling;
-  int warp_bytes = 0;
+
+  // A bad offset makes every result NaN.
+  SAMEDICE_DEVICE Decisions(const Call& call, const Decider& decider, std::uint32_t word)
+      : keeps(word), scaling(call.scaling) {
+    if (!decider.offset_is_bad()) return;
+    keeps = ~0u;
+    scaling.scale = std::numeric_limits<double>::quiet_NaN();
+  }
 };
 
-SAMEDICE_DEVICE void write_mask(const Dropout& call, const Piece& piece, std::uint32_t word) {
-  if (piece.empty()) return;
-  const std::int64_t at = call.mask_positions.runs.at(piece.index).offset >> 3;
-  std::uint8_t* to = call.mask + at;
-  if (at + 4 <= call.mask_bytes && misalignment(to) % 4 == 0) {
-    return store(reinterpret_cast<std::uint32_t*>(to), word);
-  }
-  SAMEDICE_UNROLL_BY(1)
-  for (int i = 0; i < 4 && at + i < call.mask_bytes; ++i, word >>= 8) {
-    store(to + i, static_cast<std::uint8_t>(word));
-  }
-}
-
-SAMEDICE_DEVICE void pad_mask(const Dropout& call) {
-  if (block_index() != 0) return;
-  const std::int64_t words = math::ceil_div<std::int64_t>(call.tiling.count(), piece_size);
-  const std::int64_t at = 4 * words + thread_index();
-  if (at < call.mask_bytes) store(call.mask + at, std::uint8_t{0});
-}
-
-// Reads `count` values, which are whole packets, from shared memory.
-template <class T, class Real, int count>
-SAMEDICE_DEVICE void read(const std::byte* piece, int first, Real (&values)[count]) {
-  constexpr int size = Packet<T>::size;
-  const auto* from = reinterpret_cast<const Packet<std::uint32_t>*>(piece + first * sizeof(T));
-  SAMEDICE_UNROLL
-  for (int k = 0; k < count / size; ++k) {
-    const auto packet = math::bit_cast<Packet<T>>(from[k]);
-    SAMEDICE_UNROLL
-    for (int i = 0; i < size; ++i) values[k * size + i] = widen(packet.values[i]);
-  }
-}
-
-template <class T, class Real, int count>
-SAMEDICE_DEVICE void write(std::byte* piece, int first, const Real (&values)[count]) {
-  constexpr int size = Packet<T>::size;
-  auto* to = reinterpret_cast<Packet<std::uint32_t>*>(piece + first * sizeof(T));
-  SAMEDICE_UNROLL
-  for (int k = 0; k < count / size; ++k) {
-    Packet<T> packet;
-    if constexpr (std::is_same_v<Real, plan::RealFor<T>>) {
-      packet = narrow_packet<T>(&values[k * size]);
-    } else {
-      SAMEDICE_UNROLL
-      for (int i = 0; i < size; ++i) packet.values[i] = narrow<T>(values[k * size + i]);
-    }
-    to[k] = math::bit_cast<Packet<std::uint32_t>>(packet);
-  }
-}
-
-// A lane works on its own piece.
-template <class In, class Out, bool adds>
-SAMEDICE_DEVICE void apply(const Dropout& call, std::byte* memory, std::uint32_t keeps,
-                           const math::Scaling& scaling) {
+// Neighbouring elements that are whole packets in both types.
+template <class In, class Out>
+struct Group {
   using Real = plan::RealFor<In, Out>;
-  constexpr int count = std::max(Packet<In>::size, Packet<Out>::size);
-  const auto scale = static_cast<Real>(scaling.scale);
-  const auto piece = [&](const Operand& tensor, int bytes) {
-    return SharedTile{memory + tensor.slot, bytes}.at(Tiling::lane_index());
-  };
-  SAMEDICE_UNROLL_BY(1)
-  for (int first = 0; first < piece_size; first += count, keeps >>= count) {
-    Real x[count];
-    read<In>(piece(call.source[input], sizeof(In)), first, x);
-    if constexpr (adds) {
-      Real before[count], after[count];
+  static constexpr int size = std::max(Packet<In>::size, Packet<Out>::size);
+
+  Real values[size];
+
+  SAMEDICE_DEVICE Group() {
+    SAMEDICE_UNROLL
+    for (Real& value : values) value = math::no_addend;
+  }
+
+  template <class T>
+  SAMEDICE_DEVICE void read(const RawPacket* from) {
+    SAMEDICE_UNROLL
+    for (int k = 0; k < size; k += Packet<T>::size) {
+      const RawPacket packet = *from++;
       SAMEDICE_UNROLL
-      for (int i = 0; i < count; ++i) before[i] = after[i] = math::no_addend;
-      if (call.source[bias].data) read<In>(piece(call.source[bias], sizeof(In)), first, before);
-      if (call.source[residual].data) read<Out>(piece(call.out, sizeof(Out)), first, after);
-      SAMEDICE_UNROLL
-      for (int i = 0; i < count; ++i) {
-        x[i] = math::dropout_add_value(x[i], before[i], after[i], (keeps >> i & 1) != 0, scale,
-                                       scaling.multiplies);
-      }
-    } else {
-      SAMEDICE_UNROLL
-      for (int i = 0; i < count; ++i) {
-        x[i] = math::dropout_value(x[i], (keeps >> i & 1) != 0, scale, scaling.multiplies);
+      for (int i = 0; i < Packet<T>::size; ++i) {
+        // A cast would have each half wait for Philox in a register of its own.
+        if constexpr (sizeof(T) == 2) {
+          values[k + i] = widen(T{static_cast<std::uint16_t>(packet.values[i / 2] >> i % 2 * 16)});
+        } else {
+          values[k + i] = math::bit_cast<Packet<T>>(packet).values[i];
+        }
       }
     }
-    write<Out>(piece(call.out, sizeof(Out)), first, x);
+  }
+
+  template <bool adds>
+  SAMEDICE_DEVICE void drop(std::uint32_t keeps, const math::Scaling& scaling, const Group& bias,
+                            const Group& residual) {
+    const auto scale = static_cast<Real>(scaling.scale);
+    SAMEDICE_UNROLL
+    for (int i = 0; i < size; ++i) {
+      const bool kept = (keeps >> i & 1) != 0;
+      values[i] = adds ? math::dropout_add_value(values[i], bias.values[i], residual.values[i],
+                                                 kept, scale, scaling.multiplies)
+                       : math::dropout_value(values[i], kept, scale, scaling.multiplies);
+    }
+  }
+
+  SAMEDICE_DEVICE void write(RawPacket* to) const {
+    SAMEDICE_UNROLL
+    for (int k = 0; k < size; k += Packet<Out>::size) {
+      Packet<Out> packet;
+      if constexpr (std::is_same_v<Real, plan::RealFor<Out>>) {
+        packet = narrow_packet<Out>(&values[k]);
+      } else {
+        SAMEDICE_UNROLL
+        for (int i = 0; i < Packet<Out>::size; ++i) packet.values[i] = narrow<Out>(values[k + i]);
+      }
+      *to++ = math::bit_cast<RawPacket>(packet);
+    }
+  }
+};
+
+// A lane works on its own piece, in shared memory.
+template <class In, class Out, bool adds>
+SAMEDICE_DEVICE void apply(const Call& call, std::byte* memory, const Decisions& decisions) {
+  SAMEDICE_UNROLL_BY(1)
+  for (int first = 0; first < piece_size; first += Group<In, Out>::size) {
+    const auto in = [&](const Operand& tensor, int bytes) {
+      const SharedTile tile{memory + tensor.slot, bytes};
+      return reinterpret_cast<RawPacket*>(tile.at(Tiling::lane_index(), first));
+    };
+    Group<In, Out> x, bias, residual;
+    x.template read<In>(in(call.source[Call::input], sizeof(In)));
+    if (adds && call.source[Call::bias].data != nullptr) {
+      bias.template read<In>(in(call.source[Call::bias], sizeof(In)));
+    }
+    if (adds && call.source[Call::residual].data != nullptr) {
+      residual.template read<Out>(in(call.source[Call::residual], sizeof(Out)));
+    }
+    x.template drop<adds>(decisions.keeps >> first, decisions.scaling, bias, residual);
+    x.write(in(call.out, sizeof(Out)));
   }
 }
 
-SAMEDICE_KERNEL(Tiling::most_threads, 7)
-void dropout_kernel(SAMEDICE_CONSTANT Dropout call) {
+SAMEDICE_KERNEL(Tiling::most_threads, 6)
+void dropout_kernel(SAMEDICE_CONSTANT Call call) {
   const Tiling& tiling = call.tiling;
   const Tiling::Tile tile = tiling.tile();
   const Piece piece = tiling.piece(tile);
-  pad_mask(call);
+  call.pad_mask();
   if (ballot(!piece.empty()) == 0) return;
 
-  const Decider decider(call.decisions);
   std::byte* const memory = warp_memory(call.warp_bytes);
-  // The bias is last, because reading it through the cache makes the warp wait.
+  // The bias is last, because the warp waits for what it reads through the cache.
   SAMEDICE_UNROLL_BY(1)
-  for (int i = 0; i < sources; ++i) {
-    const Operand& tensor = call.source[i == 0 ? input : sources - i];
+  for (const Operand& tensor : call.source) {
     if (tensor.data != nullptr) fetch(tensor, piece, memory);
   }
 
+  const Decider decider(call.decisions);
   const bool crossed = call.decisions.positions.crossed;
   const std::uint32_t decided =
       tiling.kind() == Tiling::Kind::turns
@@ -136,116 +129,127 @@ void dropout_kernel(SAMEDICE_CONSTANT Dropout call) {
           : decider.keeps(crossed ? tiling.crossing(tile) : piece);
   const std::uint32_t other = tiling.kind() == Tiling::Kind::patches ? transposed(decided) : 0;
   if (call.mask != nullptr) {
-    write_mask(call, call.mask_positions.crossed ? tiling.crossing(tile) : piece,
-               call.mask_positions.crossed == crossed ? decided : other);
+    call.write_mask(call.mask_positions.crossed ? tiling.crossing(tile) : piece,
+                    call.mask_positions.crossed == crossed ? decided : other);
   }
   if (call.out.data == nullptr) return;
 
-  const std::uint32_t keeps = decider.offset_is_bad() ? ~0u : crossed ? other : decided;
-  math::Scaling scaling = call.scaling;
-  if (decider.offset_is_bad()) scaling.scale = std::numeric_limits<double>::quiet_NaN();
+  const Decisions decisions(call, decider, crossed ? other : decided);
   finish_fetching();
-  const bool adds = call.source[bias].data != nullptr || call.source[residual].data != nullptr;
   visit_floating(call.input_type, [&]<class In>(In) {
-    if (!adds && call.out_type == call.input_type) {
-      return apply<In, In, false>(call, memory, keeps, scaling);
+    if (!call.adds() && call.out_type == call.input_type) {
+      return apply<In, In, false>(call, memory, decisions);
     }
     visit_floating(call.out_type,
-                   [&]<class Out>(Out) { apply<In, Out, true>(call, memory, keeps, scaling); });
+                   [&]<class Out>(Out) { apply<In, Out, true>(call, memory, decisions); });
   });
   flush(call.out, piece, memory);
 }
 
-// The tensors of a walk, after the sources.
-enum : std::uint8_t { in_out = sources, in_stream, in_mask, walked };
+// A lane's share of a flat tile, in registers: every 32nd packet.
+template <int bytes>
+class Held {
+ public:
+  static constexpr int count = 2 * bytes, size = 16 / bytes;
 
-void set_decisions(Dropout& call, const plan::Dropout& plan, const Cuda& where,
-                   const plan::Axes<1>& walk, Tiling::Alignment alignment) {
-  const math::KeepRule& rule = plan.rule;
-  const bool grid = rule.kind >= math::KeepRule::Kind::grid;
-  call.tiling = Tiling::choose(walk.joined<0>(), plan.positions.first,
-                               grid && rule.grid.width == 1 ? rule.grid.threads : 0, alignment);
-  const bool crossed = call.tiling.kind() == Tiling::Kind::patches;
-  call.decisions = {rule, plan.stored,
-                    grid ? Seeding{rule.grid.seed, rule.grid.offset, where.random_state}
-                         : Seeding{rule.portable.seed, rule.portable.offset, where.random_state},
-                    Divisor(grid ? rule.grid.threads : 1),
-                    StreamPositions(call.tiling, walk, plan.positions.first, crossed)};
-}
+  // `elements` of the tile, which starts at `first`, are inside the tensor.
+  SAMEDICE_DEVICE Held(std::int64_t first, int elements)
+      : index_(first + std::int64_t{size} * Tiling::lane_index()),
+        left_(elements - size * Tiling::lane_index()) {}
 
-// Has the call write the mask, if its pieces or crossings can be the mask's words.
-void offer_mask(Dropout& call, std::span<std::uint8_t> mask, const plan::Axes<1>& walk,
-                Tiling::Alignment alignment) {
-  const auto accepts = [&](const Tiling& tiling, bool crossed) {
-    if (crossed && tiling.kind() != Tiling::Kind::patches) return false;
-    if (!tiling.fills_words((crossed ? tiling.crosswise(walk) : walk).joined<0>(), crossed)) {
-      return false;
+  SAMEDICE_DEVICE bool has(int k) const { return k * warp_lanes * size < left_; }
+  SAMEDICE_DEVICE std::int64_t index(int k) const {
+    return index_ + std::int64_t{k} * warp_lanes * size;
+  }
+  SAMEDICE_DEVICE RawPacket* in(const Operand& tensor, int k) const {
+    return reinterpret_cast<RawPacket*>(tensor.data + index(k) * bytes);
+  }
+  // The decisions of packet k, from the word of the lane whose piece holds it.
+  SAMEDICE_DEVICE static std::uint32_t keeps(std::uint32_t word, int k) {
+    const int element = Tiling::lane_index() * size;
+    return shuffle(word, k * size + element / piece_size) >> element % piece_size;
+  }
+
+ private:
+  std::int64_t index_;
+  int left_;
+};
+
+template <int bytes, bool adds>
+SAMEDICE_KERNEL(Tiling::most_threads, adds || bytes == 4 ? 5 : 6)
+void dense_dropout_kernel(SAMEDICE_CONSTANT Call call) {
+  constexpr int tile_size = warp_lanes * piece_size, count = Held<bytes>::count;
+  const std::int64_t first = Tiling::warp_number() * tile_size;
+  const std::int64_t left = call.tiling.count() - first;
+  if (left <= 0) return;
+  const int elements = left < tile_size ? static_cast<int>(left) : tile_size;
+  const Held<bytes> held(first, elements);
+  const Operand& bias = call.source[Call::bias];
+  const bool has_residual = adds && call.source[Call::residual].data != nullptr;
+
+  RawPacket inputs[count]{}, residuals[count]{};
+  SAMEDICE_UNROLL
+  for (int k = 0; k < count; ++k) {
+    if (held.has(k)) inputs[k] = load(held.in(call.source[Call::input], k));
+    if (held.has(k) && has_residual) residuals[k] = load(held.in(call.source[Call::residual], k));
+  }
+
+  const int start = Tiling::lane_index() * piece_size;
+  const Piece piece{first + start, 0, std::min(elements - start, int{piece_size})};
+  const Decider decider(call.decisions);
+  const std::uint32_t word = decider.keeps<Held<bytes>::size>(piece);
+  if (call.mask != nullptr) call.write_mask(piece, word);
+  call.pad_mask();
+
+  const Decisions decisions(call, decider, word);
+  const auto apply_as = [&]<class T>(T) {
+    SAMEDICE_UNROLL
+    for (int k = 0; k < count; ++k) {
+      const std::uint32_t keeps = held.keeps(decisions.keeps, k);
+      Group<T, T> x, before, after;
+      x.template read<T>(&inputs[k]);
+      if (has_residual) after.template read<T>(&residuals[k]);
+      if (adds && bias.data != nullptr && held.has(k)) {
+        const auto packet = load_cached(reinterpret_cast<RawPacket*>(bias.element(held.index(k))));
+        before.template read<T>(&packet);
+      }
+      x.template drop<adds>(keeps, decisions.scaling, before, after);
+      RawPacket result;
+      x.write(&result);
+      if (held.has(k)) store(held.in(call.out, k), result);
     }
-    call.tiling = tiling;
-    call.mask = mask.data();
-    call.mask_bytes = std::ssize(mask);
-    call.mask_positions = StreamPositions(tiling, walk, 0, crossed);
-    return true;
   };
-  if (accepts(call.tiling, false) || accepts(call.tiling, true)) return;
-  // A replayed GPU's stream follows memory, and the mask may run across it.
-  if (call.tiling.kind() == Tiling::Kind::flat) {
-    accepts(Tiling::choose(walk.joined<0>(), 0, 0, alignment), true);
+  if constexpr (bytes == 4) {
+    apply_as(float{});
+  } else {
+    call.input_type == DType::bf16 ? apply_as(BFloat16{}) : apply_as(Float16{});
   }
 }
 
-void set_values(Dropout& call, const plan::Dropout::Values& values,
-                const plan::Axes<walked>& walk) {
-  const auto place = [&](const ConstView& view, int tensor) {
-    const Operand operand(view, only(walk, tensor).joined<0>(), values.out, call.warp_bytes);
-    call.warp_bytes = operand.slot_end();
-    return operand;
-  };
-  call.source[input] = place(values.input, input);
-  if (values.bias) call.source[bias] = place(*values.bias, bias);
-  if (values.residual) call.source[residual] = place(*values.residual, residual);
-  // Results replace the residual, or else an input of their size.
-  const Operand& replaced = call.source[values.residual ? residual : input];
-  call.out = replaced.element_bytes == size_of(values.out.dtype)
-                 ? Operand(values.out, walk.joined<in_out>(), values.out, replaced.slot)
-                 : place(values.out, in_out);
-  call.input_type = values.input.dtype;
-  call.out_type = values.out.dtype;
-  call.scaling = values.scaling;
+void launch(const Queue& queue, const Call& call) {
+  // Wider work would need more registers, and has issue slots to spare.
+  const int bytes = call.is_dense() ? call.out.element_bytes : 0;
+  if (bytes == 2) {
+    queue.launch(call.adds() ? dense_dropout_kernel<2, true> : dense_dropout_kernel<2, false>,
+                 call.tiling.grid(0), call);
+  } else if (bytes == 4 && !call.adds()) {
+    queue.launch(dense_dropout_kernel<4, false>, call.tiling.grid(0), call);
+  } else {
+    queue.launch(dropout_kernel, call.tiling.grid(call.warp_bytes), call);
+  }
 }
 
 }  // namespace
 
 void dropout(const plan::Dropout& plan, const Cuda& where) {
   const Queue queue(where);
-  const Dims mask_strides = plan::broadcast_positions(plan.mask_shape).strides;
-
   if (plan.values && element_count(plan.shape) > 0) {
-    const plan::Dropout::Values& values = *plan.values;
-    plan::Axes<walked> walk(
-        plan.shape,
-        {&values.input.strides, values.bias ? &values.bias->strides : &values.input.strides,
-         values.residual ? &values.residual->strides : &values.input.strides, &values.out.strides,
-         &plan.positions.strides, &mask_strides});
-    walk.sort_by(in_out);
-    const auto alignment = Tiling::Alignment::of(values.out);
-    Dropout call;
-    set_decisions(call, plan, where, only(walk, in_stream), alignment);
-    if (!plan.mask.empty() && plan.mask_shape == plan.shape) {
-      offer_mask(call, plan.mask, only(walk, in_mask), alignment);
-    }
-    set_values(call, values, walk);
-    queue.launch(dropout_kernel, call.tiling.grid(call.warp_bytes), call);
+    const Call call = Call::for_values(plan, where);
+    launch(queue, call);
     if (call.mask != nullptr) return;
   }
-  if (plan.mask.empty()) return;
-
-  // Drawing again moves no memory. In the mask's own order, every tiling fills words.
-  const plan::Axes<2> walk(plan.mask_shape, {&plan.positions.strides, &mask_strides});
-  Dropout call;
-  set_decisions(call, plan, where, only(walk, 0), {piece_size, 0});
-  offer_mask(call, plan.mask, only(walk, 1), {piece_size, 0});
-  queue.launch(dropout_kernel, call.tiling.grid(0), call);
+  // The values' decisions are drawn again, which moves less memory than reading this mask would.
+  if (!plan.mask.empty()) launch(queue, Call::for_mask(plan, where));
 }
 
 }  // namespace samedice::cuda

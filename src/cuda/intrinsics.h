@@ -120,6 +120,14 @@ SAMEDICE_DEVICE T load_from_peer(const T* shared, [[maybe_unused]] int rank) {
 
 // ---- Arithmetic
 
+// In C++, a chain of these is widened to 64 bits and costs an addition more each.
+SAMEDICE_DEVICE void multiply_wide(std::uint32_t a, std::uint32_t b, std::uint32_t& high,
+                                   std::uint32_t& low) {
+  asm("{ .reg .b64 t; mul.wide.u32 t, %2, %3; mov.b64 {%0, %1}, t; }"
+      : "=r"(low), "=r"(high)
+      : "r"(a), "r"(b));
+}
+
 // Off by up to 2 + 1.2 |x| units in the last place, and 0 in place of a subnormal.
 SAMEDICE_DEVICE float fast_exp(float x) {
   float result;

@@ -54,7 +54,7 @@ SAMEDICE_DEVICE void draw_grid(const Random& call, const Seeding& seeding, Tilin
     }
     const math::GridPlace place =
         wide ? math::GridStream::place_f64(thread, turn) : stream.place(thread, turn, 0);
-    const auto values = Values::grid(call.distribution, stream.block(place.thread, place.step));
+    const auto values = Values::grid(call.distribution, grid_block(stream, place));
     if (turns) {
       const Line line{shared.at((i >> 3) * 16 + (i & 7), Tiling::lane_index()), 8 * shared.pitch()};
       line.put(values, 0, 0, wide ? 2 : 4);
@@ -109,7 +109,7 @@ struct Trials {
   SAMEDICE_INLINE int warp_bytes() const { return p.slot_end() + SharedTile::bytes_for(4); }
 };
 
-SAMEDICE_KERNEL(Tiling::most_threads, 7)
+SAMEDICE_KERNEL(Tiling::most_threads, 6)
 void trials_kernel(SAMEDICE_CONSTANT Trials trials) {
   const Random& call = trials.random;
   const Fill& fill = call.fill;
@@ -123,8 +123,9 @@ void trials_kernel(SAMEDICE_CONSTANT Trials trials) {
   const SharedTile words{memory + trials.p.slot_end(), 4};
   fill.in_order(tile, words, [&](std::uint64_t index) {
     const math::GridStream grid{seeding.seed, seeding.offset, 0, 4};
-    const math::Block block = d.portable ? portable_block(call, seeding, 0, index)
-                                         : grid.block(static_cast<std::int64_t>(index), 0);
+    const math::Block block = d.portable
+                                  ? portable_block(call, seeding, 0, index)
+                                  : grid_block(grid, {static_cast<std::int64_t>(index), 0, 0});
     return four([&](int i) { return block.w[i]; });
   });
   finish_fetching();

@@ -65,8 +65,13 @@ class Walk {
 
  private:
   SAMEDICE_DEVICE void add(Offsets& offsets, int axis, std::int64_t steps) const {
-    SAMEDICE_UNROLL
-    for (int t = 0; t < N; ++t) offsets.of[t] += steps * strides_[axis][t];
+    // With a loop of one trip here, nvcc unrolls the caller's in spite of its pragma.
+    if constexpr (N == 1) {
+      offsets.of[0] += steps * strides_[axis][0];
+    } else {
+      SAMEDICE_UNROLL
+      for (int t = 0; t < N; ++t) offsets.of[t] += steps * strides_[axis][t];
+    }
   }
 
   int rank_ = 1;

@@ -10,6 +10,8 @@
 
 namespace samedice::cuda {
 
+using RawPacket = Packet<std::uint32_t>;
+
 // One warp's copy of a tile. After each piece come 16 bytes, which spread the pieces over the
 // banks and tell the other lanes how to move it.
 struct SharedTile {
@@ -42,7 +44,8 @@ struct Operand {
   int element_bytes = 0;
   int slot = 0;  // where its tile is in a warp's shared memory
   bool written = false;
-  bool repeats = false;
+  bool repeats = false;     // it is broadcast
+  bool in_packets = false;  // every run is whole, aligned packets
 
   Operand() = default;
   Operand(const ConstView& view, const plan::Axes<1>& walk, const View& out, int tile_slot)
@@ -51,8 +54,13 @@ struct Operand {
         element_bytes(static_cast<int>(size_of(view.dtype))),
         slot(tile_slot),
         written(view.data == out.data),
-        repeats(std::any_of(walk.axis.begin(), walk.axis.begin() + walk.rank,
-                            [](const auto& axis) { return axis.strides[0] == 0; })) {}
+        in_packets(misalignment(data) == 0 && runs.stride() == 1) {
+    for (int k = 0; k < walk.rank; ++k) {
+      const auto [size, strides] = walk.axis[k];
+      repeats = repeats || strides[0] == 0;
+      in_packets = in_packets && (k + 1 < walk.rank ? strides[0] : size) * element_bytes % 16 == 0;
+    }
+  }
 
   SAMEDICE_INLINE int slot_end() const { return slot + SharedTile::bytes_for(element_bytes); }
   SAMEDICE_DEVICE SharedTile tile(std::byte* warp_memory) const {
@@ -84,8 +92,6 @@ SAMEDICE_DEVICE auto visit_floating(DType dtype, const Visit& visit) {
 }
 
 namespace tile_detail {
-
-using Words = Packet<std::uint32_t>;
 
 struct Survey {
   std::uint32_t loose_pieces;
@@ -144,7 +150,8 @@ class Packets {
 
  private:
   SAMEDICE_DEVICE One at(int offset) const {
-    const auto note = math::bit_cast<SharedTile::Note>(*reinterpret_cast<Words*>(note_ + offset));
+    const auto note =
+        math::bit_cast<SharedTile::Note>(*reinterpret_cast<RawPacket*>(note_ + offset));
     return {data_ + (note.at + byte_), shared_ + offset, byte_ < note.packed_bytes};
   }
 
@@ -154,18 +161,18 @@ class Packets {
 
 // Sixteen bytes at any even address, from the two packets that hold them.
 struct Straddle {
-  Words low{}, high{};
+  RawPacket low{}, high{};
   int shift = 0;
 
   SAMEDICE_DEVICE explicit Straddle(const Packets::One& packet) {
     if (!packet.exists) return;
     shift = misalignment(packet.global);
-    const auto* from = reinterpret_cast<const Words*>(packet.global - shift);
+    const auto* from = reinterpret_cast<const RawPacket*>(packet.global - shift);
     low = load_cached(from);
     if (shift != 0) high = load_cached(from + 1);
   }
 
-  SAMEDICE_DEVICE Words cut() const {
+  SAMEDICE_DEVICE RawPacket cut() const {
     // Selections, because registers cannot be indexed.
     std::uint32_t w[6];
     const auto word = [&](int i) { return i < 4 ? low.values[i & 3] : high.values[i & 3]; };
@@ -173,7 +180,7 @@ struct Straddle {
     for (int i = 0; i < 6; ++i) w[i] = (shift & 8) != 0 ? word(i + 2) : word(i);
     SAMEDICE_UNROLL
     for (int i = 0; i < 5; ++i) w[i] = (shift & 4) != 0 ? w[i + 1] : w[i];
-    Words result;
+    RawPacket result;
     SAMEDICE_UNROLL
     for (int i = 0; i < 4; ++i) {
       result.values[i] = (shift & 2) != 0 ? w[i] >> 16 | w[i + 1] << 16 : w[i];
@@ -224,8 +231,8 @@ SAMEDICE_DEVICE void fetch(const Operand& tensor, const Piece& piece, std::byte*
   } else {
     packets.for_each_pair([](const Packets::One& a, const Packets::One& b) {
       const Straddle first(a), second(b);
-      if (a.exists) *reinterpret_cast<Words*>(a.shared) = first.cut();
-      if (b.exists) *reinterpret_cast<Words*>(b.shared) = second.cut();
+      if (a.exists) *reinterpret_cast<RawPacket*>(a.shared) = first.cut();
+      if (b.exists) *reinterpret_cast<RawPacket*>(b.shared) = second.cut();
     });
   }
   fetch_loose(tensor, tile, found.loose_pieces);
@@ -242,10 +249,10 @@ SAMEDICE_DEVICE void flush(const Operand& out, const Piece& piece, std::byte* wa
   const SharedTile tile = out.tile(warp_memory);
   std::uint32_t pieces = survey(out, piece, tile).loose_pieces;
   Packets(out, tile).for_each_pair([](const Packets::One& a, const Packets::One& b) {
-    const Words first = *reinterpret_cast<Words*>(a.shared);
-    const Words second = *reinterpret_cast<Words*>(b.shared);
-    if (a.exists) store(reinterpret_cast<Words*>(a.global), first);
-    if (b.exists) store(reinterpret_cast<Words*>(b.global), second);
+    const RawPacket first = *reinterpret_cast<RawPacket*>(a.shared);
+    const RawPacket second = *reinterpret_cast<RawPacket*>(b.shared);
+    if (a.exists) store(reinterpret_cast<RawPacket*>(a.global), first);
+    if (b.exists) store(reinterpret_cast<RawPacket*>(b.global), second);
   });
   const int lane = Tiling::lane_index();
   SAMEDICE_UNROLL_BY(1)

@@ -41,6 +41,7 @@ class Runs {
   }
 
   SAMEDICE_INLINE std::int64_t stride() const { return stride_; }
+  bool single() const { return single_; }
 
   SAMEDICE_DEVICE Place at(std::int64_t index) const {
     std::int64_t start = 0;
@@ -142,8 +143,7 @@ class Tiling {
     std::int64_t row, column;
   };
   SAMEDICE_DEVICE Tile tile() const {
-    const std::int64_t number =
-        std::int64_t{block_index()} * (block_threads() / warp_lanes) + warp_index();
+    const std::int64_t number = warp_number();
     if (kind_ == Kind::flat) return {number, 0};
     const std::int64_t row = columns_.quotient(number);
     return {row, number - row * columns_.value()};
@@ -171,6 +171,9 @@ class Tiling {
 
   SAMEDICE_DEVICE static int lane_index() { return thread_index() & (warp_lanes - 1); }
   SAMEDICE_DEVICE static int warp_index() { return thread_index() >> 5; }
+  SAMEDICE_DEVICE static std::int64_t warp_number() {
+    return std::int64_t{block_index()} * (block_threads() >> 5) + warp_index();
+  }
 
  private:
   Tiling in_rows(std::int64_t rows, std::int64_t columns) {

@@ -28,20 +28,26 @@ SAMEDICE_INLINE std::uint32_t portable_threshold(double p) {
   return static_cast<std::uint32_t>(p * 0x1p32);
 }
 
+// The mask byte of the eight draws whose halves are in these blocks.
+SAMEDICE_INLINE std::uint8_t portable_keep_byte(const Block& upper, const Block& lower,
+                                                std::uint32_t threshold) {
+  unsigned byte = 0;
+  for (int slot = 0; slot < 8; ++slot) {
+    const std::uint32_t draw = slot_of(upper, slot) << 16 | slot_of(lower, slot);
+    byte |= (draw >= threshold ? 1u : 0u) << slot;
+  }
+  return static_cast<std::uint8_t>(byte);
+}
+
 // The mask byte of elements 8 * index to 8 * index + 7.
 SAMEDICE_INLINE std::uint8_t portable_keep_byte(const PortableStream& stream,
                                                 std::uint32_t threshold, std::uint64_t index) {
   const Block upper = stream.block(Use::dropout_upper, index);
-  unsigned byte = 0;
-  for (int slot = 0; slot < 8; ++slot) {
-    std::uint32_t draw = slot_of(upper, slot) << 16;
-    // The lower half decides only a tie, once in 65,536 elements.
-    if (draw >> 16 == threshold >> 16) {
-      draw |= slot_of(stream.block(Use::dropout_lower, index), slot);
-    }
-    byte |= (draw >= threshold ? 1u : 0u) << slot;
-  }
-  return static_cast<std::uint8_t>(byte);
+  // The lower half decides only a tie, once in 65,536 elements.
+  bool tied = false;
+  for (int slot = 0; slot < 8; ++slot) tied |= slot_of(upper, slot) == threshold >> 16;
+  return portable_keep_byte(upper, tied ? stream.block(Use::dropout_lower, index) : Block{},
+                            threshold);
 }
 
 SAMEDICE_INLINE bool grid_f64_keeps(const KeepRule& rule, std::int64_t i) {

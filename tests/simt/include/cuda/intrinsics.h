@@ -78,6 +78,12 @@ T load_from_peer(const T* shared, int rank) {
   return *static_cast<const T*>(simt::at_peer(shared, rank));
 }
 
+inline void multiply_wide(std::uint32_t a, std::uint32_t b, std::uint32_t& high,
+                          std::uint32_t& low) {
+  high = static_cast<std::uint32_t>(std::uint64_t{a} * b >> 32);
+  low = a * b;
+}
+
 inline float fast_exp(float x) {
   const float result = std::exp2(x * 1.44269504f);
   return result < FLT_MIN ? 0 : result;
