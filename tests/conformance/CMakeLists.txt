@@ -46,6 +46,7 @@ endforeach()
 
 # What only a GPU has, such as graphs and state in device memory.
 foreach(name IN ITEMS
+    random_gpu
     softmax_gpu
 )
   samedice_add_gpu_programs(${name} ${name}_test.cc)
@@ -53,6 +54,7 @@ endforeach()
 
 # What only the harness can see, such as memory traffic.
 foreach(name IN ITEMS
+    random_harness
     softmax_harness
 )
   if(SAMEDICE_SIMT)

@@ -120,6 +120,36 @@ TEST_P(Dropout, MatchesTheReferenceInAnyProfileTypeAndLayout) {
   }
 }
 
+TEST_P(Dropout, DenseTensorsOfRoundSizes) {
+  Rng rng(5);
+  for (int trial = 0; trial < 200 && !HasFailure(); ++trial) {
+    const Dims shape = any_round_shape(rng, 6000);
+    DropoutOptions options = any_options(rng, shape);
+    options.bernoulli_noise = options.profile.family() == Profile::Family::cuda && coin(rng);
+    Tensor input = Tensor::any_dense(pick_floating(rng), shape, rng);
+    const Layout layout = input.layout();
+    const DType to = pick(rng, 0, 3) > 0 ? layout.dtype : pick_floating(rng);
+    SCOPED_TRACE(trial);
+    check_against_reference(input, Tensor({to, shape, layout.strides}, pick_of(rng, {0, 0, 0, 3})),
+                            options, rng);
+  }
+}
+
+TEST_P(Dropout, AMaskMayStartAtAnyByte) {
+  Tensor input(DType::f16, {1056}), out = input, back = input;
+  input.fill([](auto) { return 1; });
+  const DropoutOptions options{.seed = 4, .mask_padding = 1};
+  const Mask want = packed(reference_keeps(input.layout(), options));
+  for (const std::size_t start : {1, 2, 3}) {
+    Mask memory(start + 132);
+    const std::span mask = std::span(memory).subspan(start);
+    on::dropout(input.view(), out.view(), mask, options);
+    on::dropout_backward(input.view(), mask, back.view(), options);
+    EXPECT_TRUE(std::equal(mask.begin(), mask.end(), want.begin()));
+    EXPECT_TRUE(identical(back.values(), out.values()));
+  }
+}
+
 TEST_P(Dropout, PermutedTensorsLargerThanAPatch) {
   Rng rng(3);
   for (const char* profile : {"portable", "cuda-2x256"}) {

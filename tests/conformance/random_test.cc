@@ -21,6 +21,8 @@ struct Case {
       shape.push_back(pick(rng, 1, coin(rng) ? most : std::min<std::int64_t>(most, 9)));
       most /= shape[shape.size() - 1];
     }
+    const bool round = pick(rng, 0, 2) == 0;
+    if (round) shape = any_round_shape(rng, 5000);
     options.profile = Profile::named(pick_of(rng, {"portable", "portable", "portable-7", "h100",
                                                    "cuda-1x256", "cuda-3x256", "ascend-950"}));
     options.seed = rng();
@@ -35,7 +37,7 @@ struct Case {
       }
       options.shard = shard;
     }
-    out = Tensor::any_layout(dtype, shape, rng);
+    out = (round ? Tensor::any_dense : Tensor::any_layout)(dtype, shape, rng);
   }
 
   std::vector<double> want(const std::function<double(const ReferenceElement&)>& value) const {

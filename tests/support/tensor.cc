@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 namespace samedice::test {
 namespace {
@@ -46,6 +47,16 @@ double rounded(double value, DType dtype) {
   return std::abs(result) < std::ldexp(2.0, max_exponent) ? result : std::copysign(INFINITY, value);
 }
 
+Dims any_round_shape(Rng& rng, std::int64_t most) {
+  Dims shape;
+  for (std::int64_t rank = pick(rng, 1, 4); rank > 0; --rank) {
+    const std::int64_t size = pick_of(rng, {2, 3, 8, 16, 24, 32, 32, 40, 49, 64, 96, 1024, 1056});
+    shape.push_back(size <= most ? size : 1);
+    most /= shape[shape.size() - 1];
+  }
+  return shape;
+}
+
 Dims index_of(std::int64_t i, const Dims& shape) {
   Dims index = shape;
   for (int axis = shape.size() - 1; axis >= 0; i /= shape[axis--]) index[axis] = i % shape[axis];
@@ -82,6 +93,16 @@ Tensor Tensor::any_layout(DType dtype, const Dims& shape, Rng& rng) {
     inner = inner * std::max<std::int64_t>(shape[axis], 1) + (gaps ? pick(rng, 0, 2) : 0);
   }
   return Tensor({dtype, shape, strides}, coin(rng) ? pick(rng, 0, 15) : 0);
+}
+
+Tensor Tensor::any_dense(DType dtype, const Dims& shape, Rng& rng) {
+  std::vector<int> order(shape.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (coin(rng)) std::shuffle(order.begin(), order.end(), rng);
+  Dims strides = shape;
+  std::int64_t inner = 1;
+  for (const int axis : order) strides[axis] = std::exchange(inner, inner * shape[axis]);
+  return Tensor({dtype, shape, strides}, pick(rng, 0, 3) == 0 ? pick(rng, 1, 7) : 0);
 }
 
 Tensor Tensor::of(DType dtype, const Dims& shape, const std::vector<double>& values) {

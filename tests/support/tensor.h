@@ -30,6 +30,9 @@ double rounded(double value, DType dtype);
 // The distance from 1 to the next value.
 double epsilon(DType dtype);
 
+// Its sizes are whole packets and mask words, or just not.
+Dims any_round_shape(Rng& rng, std::int64_t most);
+
 // The index of row-major element `i`.
 Dims index_of(std::int64_t i, const Dims& shape);
 
@@ -40,6 +43,8 @@ class Tensor {
   explicit Tensor(const Layout& layout, std::int64_t misalign = 0);
   // Contiguous, permuted, padded, stepped or reversed, and at any alignment.
   static Tensor any_layout(DType dtype, const Dims& shape, Rng& rng);
+  // Contiguous or permuted, and mostly aligned: what the fastest paths take.
+  static Tensor any_dense(DType dtype, const Dims& shape, Rng& rng);
   static Tensor of(DType dtype, const Dims& shape, const std::vector<double>& values);
 
   View view() { return {bytes_.data() + first_, layout_}; }

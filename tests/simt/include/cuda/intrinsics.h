@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "math/convert.h"
+#include "simt/harness.h"
 #include "simt/memory.h"
 #include "simt/threads.h"
 
@@ -80,6 +81,7 @@ T load_from_peer(const T* shared, int rank) {
 
 inline void multiply_wide(std::uint32_t a, std::uint32_t b, std::uint32_t& high,
                           std::uint32_t& low) {
+  ++simt::traffic().wide_products;
   high = static_cast<std::uint32_t>(std::uint64_t{a} * b >> 32);
   low = a * b;
 }

@@ -29,7 +29,8 @@ struct Traffic {
   std::int64_t read = 0, written = 0;
   std::int64_t in_packets = 0;  // of both, those in 128-bit accesses
   std::int64_t launches = 0;
-  std::int64_t most_blocks = 0;  // of one launch
+  std::int64_t wide_products = 0;  // two a round of Philox
+  std::int64_t most_blocks = 0;    // of one launch
 
   std::int64_t moved() const { return read + written; }
 };
