@@ -44,7 +44,8 @@ SAMEDICE_API std::uint64_t randint_inclusive(const View& out, std::int64_t low, 
 // 1 with probability p, else 0. `out` has any type.
 SAMEDICE_API std::uint64_t bernoulli(const View& out, double p, const RandomOptions& options);
 // `p` is floating and has the shape of `out`; broadcast it with strides of 0. It is the very same
-// view as `out`, or shares no memory with it.
+// view as `out`, or shares no memory with it. On a GPU, an element outside [0, 1] cannot be
+// refused: its result has all bits set, which is NaN in a floating type.
 SAMEDICE_API std::uint64_t bernoulli(const View& out, const ConstView& p,
                                      const RandomOptions& options);
 

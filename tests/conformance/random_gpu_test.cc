@@ -171,5 +171,22 @@ TEST_P(RandomOnGpu, AShardAcrossSeveralReplayedLaunchesHasTheCpusBits) {
   }
 }
 
+TEST_P(RandomOnGpu, WideRangesInNarrowTypesHaveTheCpusBits) {
+  for (const char* name : {"portable", "h100", "v100@1.4"}) {
+    const RandomOptions options{.seed = 3, .profile = Profile::named(name)};
+    const bool rounds = options.profile.family() != Profile::Family::portable;
+    for (const auto& [dtype, bits] : {std::pair(DType::i32, 30),
+                                      {DType::u32, 32},
+                                      {DType::f64, 50},
+                                      {DType::f32, rounds ? 40 : 24},
+                                      {DType::bf16, rounds ? 40 : 8}}) {
+      Tensor got(dtype, {700}), want = got;
+      on::randint(got.view(), 0, std::int64_t{1} << bits, options);
+      randint(want.view(), 0, std::int64_t{1} << bits, options);
+      EXPECT_TRUE(identical(got.values(), want.values())) << name << " " << name_of(dtype);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace samedice::test
