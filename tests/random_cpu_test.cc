@@ -79,6 +79,15 @@ TEST(RandomErrors, NameTheArgumentAndWriteNothing) {
   EXPECT_TRUE(refuses([&] { randint(out, 3, 3, {}); }, value, {"low is 3", "below high"}));
   EXPECT_TRUE(refuses([&] { randint(out, 0, 2050, {}); }, value, {"float16", "2048"}));
   EXPECT_TRUE(refuses([&] { randint(bytes.view(), 0, 257, {}); }, value, {"[0, 255]"}));
+  const RandomOptions old{.profile = Profile::named("v100@1.4")};
+  for (const DType dtype : {DType::u32, DType::f32}) {
+    const std::int64_t high = std::int64_t{1} << (dtype == DType::u32 ? 32 : 40);
+    EXPECT_TRUE(refuses(
+        [&] {
+          randint({out.data, {dtype, {1}}}, 0, high, old);
+        },
+        value, {"v100@1.4", "fewer than 2^32"}));
+  }
   EXPECT_TRUE(refuses([&] { bernoulli(out, 1.5, {}); }, value, {"p is 1.5"}));
   for (const double bad : {-0.5, 1.5, std::nan("")}) {
     const Tensor p = Tensor::of(DType::f32, {4}, {0, 1, 0.5, bad});

@@ -164,6 +164,9 @@ std::uint64_t draw_integers(const Check& check, const View& out, const Bounds as
   d.range = distance + 1;
   if (!d.portable) {
     d.words = takes_two_words(out.dtype, distance, options.profile.era()) ? 2 : 1;
+    check.require(d.words == 2 || distance < UINT32_MAX, "low and high give [", asked.low, ", ",
+                  asked.last, "]; profile ", options.profile.name(), " draws one word for ",
+                  out.dtype, ", so that must hold fewer than 2^32 integers");
   } else if (distance < math::two_word_range) {
     take_words(d, {Use::integer_upper, Use::integer_middle});
   } else {

@@ -172,7 +172,7 @@ TEST_P(RandomOnGpu, AShardAcrossSeveralReplayedLaunchesHasTheCpusBits) {
 }
 
 TEST_P(RandomOnGpu, WideRangesInNarrowTypesHaveTheCpusBits) {
-  for (const char* name : {"portable", "h100", "v100@1.4"}) {
+  for (const char* name : {"portable", "h100", "v100@2.6"}) {
     const RandomOptions options{.seed = 3, .profile = Profile::named(name)};
     const bool rounds = options.profile.family() != Profile::Family::portable;
     for (const auto& [dtype, bits] : {std::pair(DType::i32, 30),
