@@ -42,7 +42,8 @@ endforeach()
 # The words at which a distribution could go wrong are too rare to reach through a seed.
 samedice_add_test(random_math_test SOURCES random_math_test.cc LABELS core)
 target_include_directories(random_math_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(info_test PRIVATE SAMEDICE_EXPECT_SIMD=$<BOOL:${SAMEDICE_SIMD}>)
+target_compile_definitions(info_test PRIVATE SAMEDICE_EXPECT_SIMD=$<BOOL:${SAMEDICE_SIMD}>
+                                             SAMEDICE_EXPECT_CUDA=$<BOOL:${SAMEDICE_HAS_CUDA}>)
 
 get_property(simd_objects GLOBAL PROPERTY SAMEDICE_SIMD_OBJECTS)
 foreach(objects IN LISTS simd_objects)

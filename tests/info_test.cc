@@ -18,6 +18,19 @@ std::vector<std::uint32_t> many_words(std::uint32_t key) {
   return words;
 }
 
+TEST(Gpus, AskingForOneThatIsNotThereSaysWhy) {
+  EXPECT_EQ(info().cuda, SAMEDICE_EXPECT_CUDA == 1);
+  const CudaDevices found = cuda_devices();
+  EXPECT_EQ(found.why_none.empty(), found.count > 0);
+  if (found.count > 0) return;
+  EXPECT_NE(found.why_none.find(info().cuda ? "NVIDIA" : "nvcc"), std::string::npos)
+      << found.why_none;
+  std::uint32_t word = 7;
+  EXPECT_TRUE(refuses([&] { philox(View(&word, {}), {.cuda = Cuda{}}); }, Error::Kind::device,
+                      {"cuda is set", found.why_none.c_str()}));
+  EXPECT_EQ(word, 7u);
+}
+
 TEST(Isas, TheEnvironmentCapsThem) {
   const char* const outer = std::getenv("SAMEDICE_ISA");
   const std::string saved = outer != nullptr ? outer : "";
