@@ -144,12 +144,12 @@ AssertionResult compare(const A& a, const B& b, Compare holds) {
 #define SCOPED_TRACE(message) BARE_TRACE(__LINE__, message)
 
 // The switch keeps a caller's `else` from binding to this `if`.
-#define BARE_CHECK(then, text, ...)                                                           \
-  switch (0)                                                                                  \
-  default:                                                                                    \
-    if (const ::testing::AssertionResult outcome = ::testing::AssertionResult(__VA_ARGS__)) { \
-    } else                                                                                    \
-      then ::testing::bare::Failure{__FILE__, __LINE__, text, outcome.message()} =            \
+#define BARE_CHECK(then, text, ...)                                                                \
+  switch (0)                                                                                       \
+  default:                                                                                         \
+    if (const ::testing::AssertionResult bare_outcome = ::testing::AssertionResult(__VA_ARGS__)) { \
+    } else                                                                                         \
+      then ::testing::bare::Failure{__FILE__, __LINE__, text, bare_outcome.message()} =            \
           ::testing::Message()
 #define BARE_COMPARE(then, Compare, a, b) \
   BARE_CHECK(then, #Compare "(" #a ", " #b ")", ::testing::bare::compare(a, b, std::Compare<>()))
