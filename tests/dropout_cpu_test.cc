@@ -34,8 +34,10 @@ TEST_P(Dropout, RoundsEverySixteenBitNumber) {
     Tensor input(dtype, {1 << 16});
     Tensor out = input;
     copy({patterns.data(), input.layout()}, input.view());
-    // A scale of 1.25 makes ties.
-    for (const DropoutOptions& options : {DropoutOptions{.p = 0.2}, {.p = 0.01, .seed = 1}}) {
+    // Scales of 1.25 and 1.5 make ties.
+    for (const double p : {0.2, 1.0 / 3, 0.1, 0.01}) {
+      const DropoutOptions options{.p = p};
+      set_threads(p == 0.1 ? 1 : 2);
       dropout(input.view(), out.view(), options);
       EXPECT_TRUE(identical(
           out.values(), reference_apply(input.values(), reference_keeps(input.layout(), options),

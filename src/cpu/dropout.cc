@@ -1,5 +1,6 @@
 #include "cpu/dropout.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "cpu/copy.h"
@@ -86,6 +87,17 @@ class MaskWriter final : public DecisionSink {
   bool in_order_;
 };
 
+// Whether this scale is ApplyOptions::untied. It is for p = 0.1, 0.3 or 0.5, but not for 0.2.
+bool is_untied(float scale) {
+  for (int digits = 1; digits < 256; ++digits) {
+    // The bits of the f32 product, of a normal number and of a subnormal one.
+    const auto normal = math::bit_cast<std::uint32_t>(static_cast<float>(digits) * scale);
+    const auto subnormal = std::llrint(digits * 0x1p16 * scale);
+    if ((normal & 0xFFFF) == 0x8000 || (subnormal & 0xFFFF) == 0x8000) return false;
+  }
+  return true;
+}
+
 // Applies decisions to the values, and stores them in order in `mask` unless that is null.
 class ValueWriter final : public DecisionSink {
  public:
@@ -102,6 +114,8 @@ class ValueWriter final : public DecisionSink {
     apply_ = kernels.apply[input][out];
     if (apply_ == nullptr) apply_ = kernels_for<DropoutKernels, Isa::plain>().apply[input][out];
     if (input == out) apply_and_draw_ = kernels.apply_and_draw[input];
+    options_.untied = values.input.dtype == DType::bf16 && axes.count() >= 1 << 16 &&
+                      is_untied(static_cast<float>(values.scaling.scale));
     if (values.bias) bias_.emplace(*values.bias, values.out);
     if (values.residual) {
       residual_.emplace(*values.residual, values.out);

@@ -23,6 +23,9 @@ struct ApplyRun {
 struct ApplyOptions {
   math::Scaling scaling;
   bool stream;
+  // That no bf16 number, once scaled, lies halfway between two others. They then round in 3
+  // instructions, not 6.
+  bool untied = false;
 };
 
 // Asks for one byte of portable decisions for each block of a list.

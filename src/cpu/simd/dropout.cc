@@ -60,13 +60,14 @@ __attribute__((noinline)) void break_ties(const PortableDraw& draw, const Listed
                          mask_bits(d16, hn::BitCast(d16, draws.second) == threshold) << 2 * lanes;
     for (; ties != 0; ties &= ties - 1) {
       const std::int64_t i = index + __builtin_ctzll(ties) / 8;
+      if (i >= draw.list.blocks) break;
       draw.bits[i] = math::portable_keep_byte(draw.rule.portable, draw.rule.threshold,
                                               first_index(draw.list) + words[i]);
     }
   };
   const std::int64_t end = lesser(first + philox_groups * blocks_per_vector, draw.list.blocks);
-  for (; first < end; first += blocks_per_vector) {
-    draw_groups<1>(philox, first, counters, redo, Nothing());
+  for (; first < end; first += 2 * blocks_per_vector) {
+    draw_groups<2>(philox, first, counters, redo, Nothing());
   }
 }
 
@@ -118,7 +119,7 @@ void grid_whole_blocks(const math::KeepRule& rule, std::int64_t step, std::int64
   const V32 limit = hn::Set(d32, rule.threshold);
   for_each_group<10>(rule.grid.seed, two ? 2 * threads : threads,
                      CountingFrom<2>{{{low, swap_halves(low), thread, hn::Zero(d64)}},
-                                     static_cast<std::uint32_t>(blocks_per_vector / (two ? 2 : 1))},
+                                     hn::Set(d64, blocks_per_vector / (two ? 2 : 1))},
                      [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
                        const OrderedWords words = in_order(group);
                        put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
@@ -202,6 +203,7 @@ void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const Appl
     Applier<T, T, adds> applier(run, options, false);
     Philox<rounds> philox(draw.list.key);
     const Store kind = store_kind(run.out, options.stream);
+    const bool untied = std::is_same_v<T, BFloat16> && !adds && options.untied;
     const std::int64_t bytes = run.count / 8;
     for (std::int64_t first = 0, all = draw.list.blocks; first < all; first += blocks) {
       draw_groups<philox_groups>(
@@ -212,19 +214,24 @@ void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const Appl
             }
           });
       after(first);
-      const auto apply_with = [&](Store known) SAMEDICE_INLINE_LAMBDA {
+      const auto apply_with = [&](Store known_kind, bool known_untied) SAMEDICE_INLINE_LAMBDA {
         const std::int64_t end = lesser(first + blocks, bytes);
         for (std::int64_t byte = first; byte < end; byte += 8) {
-          std::uint32_t kept[2];
-          std::memcpy(&kept[0], bits + byte, 4);
-          std::memcpy(&kept[1], bits + byte + 4, 4);
-          applier.whole(8 * byte, kept[0], known);
-          applier.whole(8 * byte + step, kept[1], known);
+#pragma GCC unroll 2
+          for (std::int64_t at = byte; at < byte + 8; at += step / 8) {
+            std::uint32_t kept = 0;
+            std::memcpy(&kept, bits + at, sizeof kept);
+            applier.whole(8 * at, kept, known_kind, known_untied);
+          }
         }
       };
-      kind == Store::streamed ? apply_with(Store::streamed)
-      : kind == Store::cached ? apply_with(Store::cached)
-                              : apply_with(Store::streamed_pieces);
+      // Constant arguments keep branches out of the loop.
+      const auto apply_as_kind = [&](bool known_untied) SAMEDICE_INLINE_LAMBDA {
+        kind == Store::streamed ? apply_with(Store::streamed, known_untied)
+        : kind == Store::cached ? apply_with(Store::cached, known_untied)
+                                : apply_with(Store::streamed_pieces, known_untied);
+      };
+      untied ? apply_as_kind(true) : apply_as_kind(false);
     }
   });
 }

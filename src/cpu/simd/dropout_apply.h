@@ -23,15 +23,6 @@ SAMEDICE_INLINE hn::Mask<D> lane_mask(D d, std::uint32_t bits, std::int64_t from
   }
 }
 
-// Hides a constant's value. GCC would rebuild it from a scalar at each use, in a vector slot.
-template <class V>
-SAMEDICE_INLINE V opaque(V v) {
-#if HWY_ARCH_X86
-  asm("" : "+v"(v.raw));
-#endif
-  return v;
-}
-
 // Two vectors' worth of bf16. Widening even and odd elements where they lie, and rounding them
 // together in 16-bit lanes, takes half the instructions of putting them in order.
 struct Pairs {
@@ -72,11 +63,25 @@ class PairConverter {
     return upper + hn::ShiftRight<15>(hn::AverageRound(hn::OrAnd(lower, upper, one_), below_half_));
   }
 
+  // The same where no number lies halfway between two results, and +0 for those not kept.
+  SAMEDICE_INLINE V16 narrow_untied(Pairs pairs, hn::Mask<D16> kept) const {
+    const V32 e = hn::BitCast(d32, pairs.even) + half_;
+    const V32 o = hn::BitCast(d32, pairs.odd) + half_;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    return V16{_mm512_maskz_permutex2var_epi16(kept.raw, e.raw, upper_places_.raw, o.raw)};
+#else
+    return hn::IfThenElseZero(
+        kept, hn::OddEven(hn::BitCast(d16, o), hn::BitCast(d16, hn::ShiftRight<16>(e))));
+#endif
+  }
+
  private:
+  V32 half_ = opaque(hn::Set(d32, 0x8000));
   V32 upper_half_ = opaque(hn::Set(d32, 0xFFFF0000));
   V16 one_ = opaque(hn::Set(d16, 1));
   V16 below_half_ = opaque(hn::Set(d16, 0x7FFE));
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  V32 upper_places_ = opaque(hn::Iota(d32, 0) * hn::Set(d32, 0x20002) + hn::Set(d32, 0x210001));
   __mmask64 even_bytes_ = 0x3333333333333333, odd_bytes_ = ~even_bytes_;
 #endif
 };
@@ -101,13 +106,15 @@ class Applier {
     if (residual_ != nullptr) fetch_step(residual_ + i);
   }
 
-  // Elements [i, i + step), with a bit each in `kept`.
-  SAMEDICE_INLINE void whole(std::int64_t i, std::uint32_t kept, Store kind) const {
+  // Elements [i, i + step), with a bit each in `kept`. `untied` is ApplyOptions', or false.
+  SAMEDICE_INLINE void whole(std::int64_t i, std::uint32_t kept, Store kind,
+                             bool untied = false) const {
 #pragma GCC unroll 8
     for (std::int64_t j = 0; j < step; j += 2 * width) {
       if constexpr (std::is_same_v<In, BFloat16> && std::is_same_v<Out, BFloat16>) {
         if (!multiplies_) {
-          store_bytes(hn::BitCast(d32, pairs(i + j, lane_mask(d16, kept, j))), out_ + i + j, kind);
+          const V16 halves = pairs(i + j, lane_mask(d16, kept, j), untied);
+          store_bytes(hn::BitCast(d32, halves), out_ + i + j, kind);
           continue;
         }
       }
@@ -166,12 +173,14 @@ class Applier {
     return residual_ != nullptr ? x + read(residual_ + i, count) : x;
   }
 
-  SAMEDICE_INLINE V16 pairs(std::int64_t i, hn::Mask<D16> kept) const {
+  SAMEDICE_INLINE V16 pairs(std::int64_t i, hn::Mask<D16> kept, bool untied) const {
     const auto halves = [i](const BFloat16* from) SAMEDICE_INLINE_LAMBDA {
       return hn::LoadU(d16, reinterpret_cast<const std::uint16_t*>(from + i));
     };
     if constexpr (!adds) {
-      return hn::IfThenElseZero(kept, bf16_.narrow(bf16_.widen(halves(input_)) * scale_));
+      const Pairs scaled = bf16_.widen(halves(input_)) * scale_;
+      return untied ? bf16_.narrow_untied(scaled, kept)
+                    : hn::IfThenElseZero(kept, bf16_.narrow(scaled));
     }
     Pairs x = bf16_.widen(hn::IfThenElseZero(kept, halves(input_)));
     if (bias_ != nullptr) x = x + bf16_.widen(hn::IfThenElseZero(kept, halves(bias_)));

@@ -62,6 +62,15 @@ SAMEDICE_INLINE void prefetch(const void* address, std::int64_t distance) {
   __builtin_prefetch(reinterpret_cast<const void*>(ahead));
 }
 
+// Hides a constant's value. GCC would rebuild it from a scalar at each use, in a vector slot.
+template <class V>
+SAMEDICE_INLINE V opaque(V v) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 // ---- Raw bytes
 
 enum class Store {

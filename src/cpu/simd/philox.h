@@ -37,18 +37,22 @@ struct LaneOps {
 };
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-// Leaves the upper halves alone, where the swapped products hold words 1 and 3.
-struct LastRoundOps : LaneOps {
+// Both exclusive ors in one instruction, which reads the key from memory; GCC's own would not. The
+// last round leaves the upper halves alone, where the swapped products hold words 1 and 3.
+template <bool last>
+struct RoundOps : LaneOps {
   struct Mixed {
     V64 word, key;
     SAMEDICE_INLINE friend V64 operator^(V64 high, Mixed m) {
-      return V64{_mm512_mask_ternarylogic_epi32(high.raw, 0x5555, m.word.raw, m.key.raw, 0x96)};
+      return V64{last ? _mm512_mask_ternarylogic_epi32(high.raw, 0x5555, m.word.raw, m.key.raw, 0x96)
+                      : _mm512_ternarylogic_epi32(high.raw, m.word.raw, m.key.raw, 0x96)};
     }
   };
   SAMEDICE_INLINE static Mixed mix(V64 word, V64 key) { return {word, key}; }
 };
 #else
-using LastRoundOps = LaneOps;
+template <bool last>
+using RoundOps = LaneOps;
 #endif
 
 template <int rounds>
@@ -77,8 +81,8 @@ class Philox {
 #pragma GCC unroll 8
       for (int g = 0; g < groups; ++g) {
         const auto& [k0, k1] = keys_[round];
-        blocks[g] = round + 1 < rounds ? math::philox_round<LaneOps>(blocks[g], k0, k1)
-                                       : math::philox_round<LastRoundOps>(blocks[g], k0, k1);
+        blocks[g] = round + 1 < rounds ? math::philox_round<RoundOps<false>>(blocks[g], k0, k1)
+                                       : math::philox_round<RoundOps<true>>(blocks[g], k0, k1);
 #if HWY_ARCH_X86
         // Keeps the groups interleaved. GCC would finish each in turn, spilling the others. After
         // the first round it would hide that one of the two words is the same in every group.
@@ -166,11 +170,11 @@ SAMEDICE_INLINE void for_each_group(std::uint64_t key, std::int64_t count, Count
 template <int counting>
 struct CountingFrom {
   Blocks next;
-  std::uint32_t step = blocks_per_vector;
+  V64 step = opaque(hn::Set(d64, blocks_per_vector));
 
   SAMEDICE_INLINE Blocks operator()(std::int64_t /*index*/) {
     const Blocks current = next;
-    next.w[counting] += hn::Set(d64, step);
+    next.w[counting] += step;
     return current;
   }
 };
@@ -210,6 +214,7 @@ class ListedWords {
       to += blocks;
     }
     hn::StoreU(hn::Zero(d32), d32, to);
+    hn::StoreU(hn::Zero(d32), d32, to + lanes);
   }
 
   SAMEDICE_INLINE std::uint32_t operator[](std::int64_t index) const {
@@ -228,7 +233,7 @@ class ListedWords {
  private:
   bool one_range_;
   std::uint32_t first_;
-  alignas(64) std::uint32_t words_[BlockList::capacity + lanes];
+  alignas(64) std::uint32_t words_[BlockList::capacity + 2 * lanes];
 };
 
 }  // namespace samedice::cpu::simd
