@@ -46,6 +46,33 @@ struct BlockList {
     return wanted;
   }
 
+  // A quick way to add more rows of a portable stream, whole, after add(): as many of `rows` as
+  // fit. Each has `length` elements, 2^shift to a block, and they start at elements `position`,
+  // `position + step` and so on. each(i) gets a row's first place among the list's elements.
+  template <int shift, class Each>
+  SAMEDICE_INLINE std::int64_t add_rows(std::uint64_t position, std::uint64_t length,
+                                        std::uint64_t step, std::int64_t rows, Each each) {
+    constexpr std::uint64_t within = (1 << shift) - 1;
+    // The top four bits of a block's number are its use.
+    position -= (base.low << 4 >> 4) << shift;
+    if (rows > most_ranges - range_count) rows = most_ranges - range_count;
+    Range* const next = ranges + range_count;
+    const std::uint64_t room = limit;
+    std::uint64_t used = blocks;
+    std::int64_t row = 0;
+    for (; row < rows; ++row, position += step) {
+      const std::uint64_t first = position >> shift;
+      const std::uint64_t count = ((position & within) + length + within) >> shift;
+      if (used + count > room || (first + count) >> 32 != 0) break;
+      next[row] = {math::low_word(first), math::low_word(count)};
+      each(static_cast<std::int64_t>((used << shift) + (position & within)));
+      used += count;
+    }
+    range_count += row;
+    blocks = static_cast<std::int64_t>(used);
+    return row;
+  }
+
   SAMEDICE_INLINE void clear() { blocks = range_count = 0; }
 };
 

@@ -91,14 +91,11 @@ void DropoutBits::read_portable(std::uint8_t* to, const Axes<1>& positions, std:
                                 std::int64_t begin, std::int64_t end) const {
   ListedBits listed(rule_.portable, BlockList::capacity);
   std::int64_t at = 0;
-  const auto flush = [&] {
+  listed.add(positions, first, begin, end, [&] {
     at += listed.draw(to, at, [&](const BlockList& list, std::uint8_t* bits) {
       kernels_.portable({rule_, list, bits});
     });
-  };
-  for_each_stream_run(positions, first, begin, end,
-                      [&](auto position, auto count) { listed.add(position, count, flush); });
-  flush();
+  });
 }
 
 void DropoutBits::read(std::uint8_t* to, const Axes<1>& positions, std::int64_t first,
@@ -109,13 +106,15 @@ void DropoutBits::read(std::uint8_t* to, const Axes<1>& positions, std::int64_t 
   // Away from its end, a stored mask has slack of its own.
   const std::int64_t safe_bits = 8 * (std::ssize(stored_) - bit_slack);
   std::int64_t at = 0;
-  for_each_stream_run(positions, first, begin, end, [&](auto position, auto count) {
-    if (position + count <= safe_bits) {
-      append_bits(to, at, stored_.data(), position, count);
-    } else {
-      append(to, at, position, count, count);
+  for_each_stream_rows(positions, begin, end, [&](StreamRows<1> rows) {
+    for (; rows.count > 0; rows.skip(1), at += rows.length) {
+      const std::int64_t position = first + rows.at[0];
+      if (position + rows.length <= safe_bits) {
+        append_bits(to, at, stored_.data(), position, rows.length);
+      } else {
+        append(to, at, position, rows.length, rows.length);
+      }
     }
-    at += count;
   });
 }
 

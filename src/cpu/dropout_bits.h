@@ -10,19 +10,9 @@
 #include "cpu/axes.h"
 #include "cpu/bits.h"
 #include "cpu/dropout.h"
+#include "cpu/stream_rows.h"
 
 namespace samedice::cpu {
-
-// Calls visit(position, count) for each run of neighbours in elements [begin, end) of a walk.
-template <class Visit>
-void for_each_stream_run(const Axes<1>& positions, std::int64_t first, std::int64_t begin,
-                         std::int64_t end, const Visit& visit) {
-  const std::int64_t stride = positions.inner().strides[0];
-  positions.for_each_run(begin, end - begin, [&](auto at, auto, std::int64_t length) {
-    if (stride == 1) return visit(first + at[0], length);
-    for (std::int64_t i = 0; i < length; ++i) visit(first + at[0] + i * stride, 1);
-  });
-}
 
 // Runs of portable decisions that wait to be drawn together.
 class ListedBits {
@@ -33,25 +23,25 @@ class ListedBits {
     list_.rounds = stream.rounds;
   }
 
-  // Lists decisions from `position` on. flush() is called for room, and must call draw().
+  // Lists the decisions of elements [begin, end) of a walk that starts at position `first`.
+  // flush() is called for room and at the end, and must call draw().
   template <class Flush>
-  void add(std::int64_t position, std::int64_t count, const Flush& flush) {
-    while (count > 0) {
-      const std::int64_t skip = position & 7;
-      const std::int64_t range = list_.range_count;
-      const std::int64_t blocks = list_.add(
-          stream_.counter(math::Use::dropout_upper, position >> 3), (skip + count + 7) >> 3);
-      if (blocks == 0) {
-        flush();
-        continue;
+  void add(const Axes<1>& positions, std::int64_t first, std::int64_t begin, std::int64_t end,
+           const Flush& flush) {
+    for_each_stream_rows(positions, begin, end, [&](StreamRows<1> rows) {
+      while (rows.count > 0) {
+        add_row(first + rows.at[0], rows.length, flush);
+        rows.skip(1);
+        Run* next = runs_ + list_.range_count;
+        const std::int64_t added = list_.add_rows<3>(
+            first + rows.at[0], rows.length, rows.step[0], rows.count, [&](std::int64_t bit) {
+              *next++ = {static_cast<std::int32_t>(bit), static_cast<std::int32_t>(rows.length)};
+            });
+        count_ += added * rows.length;
+        rows.skip(added);
       }
-      const std::int64_t taken = std::min(count, 8 * blocks - skip);
-      runs_[range] = {static_cast<std::int32_t>(8 * (list_.blocks - blocks) + skip),
-                      static_cast<std::int32_t>(taken)};
-      count_ += taken;
-      position += taken;
-      count -= taken;
-    }
+    });
+    flush();
   }
 
   // Appends what is listed at bit `at` of a buffer with slack, and returns how many bits that was.
@@ -80,6 +70,26 @@ class ListedBits {
   struct Run {
     std::int32_t first_bit, count;
   };
+
+  template <class Flush>
+  void add_row(std::int64_t position, std::int64_t count, const Flush& flush) {
+    while (count > 0) {
+      const std::int64_t skip = position & 7;
+      const std::int64_t range = list_.range_count;
+      const std::int64_t blocks = list_.add(
+          stream_.counter(math::Use::dropout_upper, position >> 3), (skip + count + 7) >> 3);
+      if (blocks == 0) {
+        flush();
+        continue;
+      }
+      const std::int64_t taken = std::min(count, 8 * blocks - skip);
+      runs_[range] = {static_cast<std::int32_t>(8 * (list_.blocks - blocks) + skip),
+                      static_cast<std::int32_t>(taken)};
+      count_ += taken;
+      position += taken;
+      count -= taken;
+    }
+  }
 
   math::PortableStream stream_;
   BlockList list_;

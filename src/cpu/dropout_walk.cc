@@ -158,9 +158,7 @@ void DropoutWalk::pipelined(std::int64_t begin, std::int64_t end, const Decision
     at += count;
     std::swap(bits, next_bits);
   };
-  for_each_stream_run(positions_, first_, begin, end,
-                      [&](auto position, auto count) { listed.add(position, count, flush); });
-  flush();
+  listed.add(positions_, first_, begin, end, flush);
   for (std::int64_t done = 0; done < ready; done += most) {
     sink.take(at + done, std::min(most, ready - done), bits + done / 8, nullptr);
   }

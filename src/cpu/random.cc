@@ -7,6 +7,7 @@
 #include "cpu/boxes.h"
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
+#include "cpu/stream_rows.h"
 #include "cpu/vectorized.h"
 #include "math/convert.h"
 #include "plan/dtypes.h"
@@ -46,24 +47,15 @@ class Writer {
     const Offsets<3> strides = axes.inner().strides;
     out_stride_ = strides[in_out];
     p_stride_ = strides[in_p];
-    axes.for_each_run(begin, end - begin, [&](auto at, auto, std::int64_t length) {
-      // In a shard one column wide, no two elements are neighbours.
-      const std::int64_t together = strides[in_stream] == 1 ? length : 1;
-      for (std::int64_t i = 0; i < length; i += together) {
-        const Run run{position + at[in_stream] + i * strides[in_stream],
-                      at[in_out] + i * out_stride_, at[in_p] + i * p_stride_, together};
-        plan_.deal == Deal::grid ? write_grid(run) : write_in_order(run);
-      }
+    for_each_stream_rows(axes, begin, end, [&](StreamRows<3> rows) {
+      rows.at[in_stream] += position;
+      write_rows(rows);
     });
     flush();
   }
 
  private:
-  // Part of a run, and where its first value is in the tile.
-  struct Piece {
-    std::int64_t value, out, p, length;
-  };
-  static constexpr std::int64_t most_pieces = 256;
+  static constexpr std::int64_t most_pieces = 4 * BlockList::most_ranges;
 
   void flush() {
     if (list_.blocks == 0) return;
@@ -76,45 +68,54 @@ class Writer {
     }
     if (plan_.probabilities) decide();
     const std::int64_t count = list_.blocks * per_block_;
-    if (pieces_[0].length == count && out_stride_ == 1) {
-      kernels_.values(distribution, words_from(0), count, first_out);
-    } else if (plan_.deal == Deal::portable && out_stride_ == 1 && count >= 64 * piece_count_ &&
-               distribution.kind != plan::Distribution::Kind::normal) {
-      for (const Piece& piece : std::span(pieces_, piece_count_)) {
-        kernels_.values(distribution, words_from(piece.value), piece.length,
-                        out_ + piece.out * bytes_);
-      }
+    if (plan_.deal != Deal::grid && out_stride_ == 1) {
+      join_pieces();
+      kernels_.values(distribution, words_, {count, out_, pieces_, piece_count_});
     } else {
-      kernels_.values(distribution, words_from(0), count, values_);
+      const Piece all{0, 0, 0, count};
+      kernels_.values(distribution, words_, {count, values_, &all, 1});
       hand_out();
     }
     list_.clear();
     piece_count_ = 0;
   }
 
-  TileWords words_from(std::int64_t first) const {
-    return {{words_.use[0] + first, words_.use[1] + first, words_.use[2] + first}};
+  // A shard's rows of whole blocks follow each other in the tile, and perhaps in the output.
+  void join_pieces() {
+    Piece& first = pieces_[0];
+    std::int64_t length = first.length;
+    for (std::int64_t k = 1; k < piece_count_; length += pieces_[k++].length) {
+      if (pieces_[k].value != first.value + length || pieces_[k].out != first.out + length) return;
+    }
+    first.length = length;
+    piece_count_ = 1;
   }
 
-  // Lists up to `wanted` blocks, with room for their pieces, and returns how many.
+  // Lists up to `wanted` blocks, and returns how many.
   std::int64_t add_blocks(math::Counter first, std::int64_t wanted) {
     for (;; flush()) {
-      const std::int64_t blocks = piece_count_ + 4 <= most_pieces ? list_.add(first, wanted) : 0;
-      if (blocks > 0) return blocks;
+      if (const std::int64_t blocks = list_.add(first, wanted)) return blocks;
     }
   }
 
   void add_piece(std::int64_t value, const Run& run, std::int64_t done, std::int64_t length) {
-    const Piece piece{value, run.out + done * out_stride_, run.p + done * p_stride_, length};
-    // A shard's rows of whole blocks join up, and can then be written with no copy.
-    if (piece_count_ > 0 && plan_.deal == Deal::portable && !plan_.probabilities) {
-      Piece& last = pieces_[piece_count_ - 1];
-      if (last.value + last.length == value && last.out + last.length * out_stride_ == piece.out) {
-        last.length += length;
-        return;
-      }
+    pieces_[piece_count_++] = {value, run.out + done * out_stride_, run.p + done * p_stride_,
+                               length};
+  }
+
+  void write_rows(StreamRows<3> rows) {
+    while (rows.count > 0) {
+      const Run run{rows.at[in_stream], rows.at[in_out], rows.at[in_p], rows.length};
+      plan_.deal == Deal::grid ? write_grid(run) : write_in_order(run);
+      rows.skip(1);
+      if (plan_.deal != Deal::portable) continue;
+      Piece* next = pieces_ + piece_count_;
+      piece_count_ += list_.add_rows<2>(
+          rows.at[in_stream], rows.length, rows.step[in_stream], rows.count, [&](auto value) {
+            *next++ = {value, rows.at[in_out], rows.at[in_p], rows.length};
+            rows.skip(1);
+          });
     }
-    pieces_[piece_count_++] = piece;
   }
 
   void write_in_order(const Run& run) {

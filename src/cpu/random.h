@@ -23,18 +23,24 @@ struct WordTile {
       64) std::uint32_t use[plan::Distribution::most_words][4 * (tile_blocks + BlockList::slack)];
 };
 
-// The same from one word on.
-struct TileWords {
-  const std::uint32_t* use[plan::Distribution::most_words];
+// Part of a run: where its first value is in the tile, the output and the probabilities.
+struct Piece {
+  std::int64_t value, out, p, length;
+};
+
+// Where some of a tile's `count` values go. Each piece is contiguous.
+struct Placement {
+  std::int64_t count;
+  void* out;
+  const Piece* pieces;
+  std::int64_t piece_count;
 };
 
 struct RandomKernels {
   // `tag` is added to the lower half of every counter.
   void (*draw)(const BlockList& list, std::uint64_t tag, std::uint32_t* words,
                Destination destination);
-  // Writes `count` values. Normal ones come in pairs, so they take whole blocks.
-  void (*values)(const plan::Distribution& distribution, const TileWords& tile, std::int64_t count,
-                 void* out);
+  void (*values)(const plan::Distribution& distribution, const WordTile& tile, const Placement& to);
   // Replaces each word by 0 where it gives a 1 at its own probability, and by 1 elsewhere.
   void (*decide)(const plan::Distribution& distribution, DType p_type, const void* p,
                  std::int64_t count, std::uint32_t* words);

@@ -27,6 +27,22 @@ SAMEDICE_INLINE static void fill(void* out, std::int64_t count, Value value) {
   for (std::int64_t i = 0; i < count; ++i) to[i] = value(i);
 }
 
+// value(i) is the tile's i-th.
+template <class T, class Value>
+SAMEDICE_INLINE static void place(const Placement& to, Value value) {
+  // Elements of the widest vector. Redoing some in a last, whole one is quicker than a scalar tail.
+  constexpr std::int64_t step = sizeof(T) < 4 ? 64 / sizeof(T) : 16;
+  for (const Piece *piece = to.pieces, *end = piece + to.piece_count; piece != end; ++piece) {
+    const std::int64_t length = piece->length;
+    std::int64_t count = length < step ? length : length & -step;
+    for (std::int64_t done = 0;; done = length - step, count = step) {
+      fill<T>(static_cast<Stored<T>*>(to.out) + piece->out + done, count,
+              [=, first = piece->value + done](std::int64_t i) { return value(first + i); });
+      if (done + count == length) break;
+    }
+  }
+}
+
 template <class T>
 SAMEDICE_INLINE static Stored<T> stored(T value) {
   if constexpr (std::is_class_v<T>) {
@@ -41,18 +57,18 @@ SAMEDICE_INLINE static double grid_unit_f64(const Word* words, std::int64_t i) {
 }
 
 template <class T>
-static void uniform(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
+static void uniform(const Distribution& d, const WordTile& tile, const Placement& to) {
   using Real = plan::RealFor<T>;
   const math::Interval<Real> interval = d.interval.as<Real>();
   const Word* words = tile.use[0];
   if (d.portable) {
-    fill<T>(out, count, [=, lower = tile.use[1]](std::int64_t i) {
+    place<T>(to, [=, lower = tile.use[1]](std::int64_t i) {
       const Real unit = math::is_single<Real> ? math::portable_unit(words[i])
                                               : math::portable_unit_f64(words[i], lower[i]);
       return stored(math::portable_uniform<T>(unit, interval));
     });
   } else {
-    fill<T>(out, count, [=](std::int64_t i) {
+    place<T>(to, [=](std::int64_t i) {
       const Real unit =
           math::is_single<Real> ? math::grid_uniform(words[i]) : grid_unit_f64(words, i);
       return stored(math::grid_uniform_between<T>(unit, interval));
@@ -87,20 +103,22 @@ static void normal_reals(const Distribution& d, const Word* words, std::int64_t 
 }
 
 template <class T>
-static void normal(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
-  if constexpr (std::is_class_v<T>) {
-    alignas(64) float reals[4 * tile_blocks];
-    normal_reals(d, tile.use[0], count, reals);
-    fill<T>(out, count, [&](std::int64_t i) { return math::narrow<T>(reals[i]).bits; });
-  } else {
-    normal_reals(d, tile.use[0], count, static_cast<T*>(out));
+static void normal(const Distribution& d, const WordTile& tile, const Placement& to) {
+  // They come in pairs, so only a whole tile can be written where it belongs.
+  if constexpr (!std::is_class_v<T>) {
+    if (to.pieces[0].length == to.count) {
+      return normal_reals(d, tile.use[0], to.count, static_cast<T*>(to.out) + to.pieces[0].out);
+    }
   }
+  alignas(64) plan::RealFor<T> reals[4 * tile_blocks];
+  normal_reals(d, tile.use[0], to.count, reals);
+  place<T>(to, [&](std::int64_t i) { return stored(math::narrow<T>(reals[i])); });
 }
 
 template <class T>
-static void integer(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
+static void integer(const Distribution& d, const WordTile& tile, const Placement& to) {
   const auto with = [&](auto distance) {
-    fill<T>(out, count, [distance, low = d.low](std::int64_t i) {
+    place<T>(to, [distance, low = d.low](std::int64_t i) {
       return stored(math::integer_above<T>(low, distance(i)));
     });
   };
@@ -126,35 +144,35 @@ static void integer(const Distribution& d, const TileWords& tile, std::int64_t c
 }
 
 template <class T>
-static void bernoulli(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
+static void bernoulli(const Distribution& d, const WordTile& tile, const Placement& to) {
   const Stored<T> one = stored(math::from_integer<T>(1));
   const Word* words = tile.use[0];
   if (d.words == 2) {
-    fill<T>(out, count, [=, p = d.p](auto i) {
+    place<T>(to, [=, p = d.p](auto i) {
       return math::grid_bernoulli_f64(words[2 * i], words[2 * i + 1], p) ? one : 0;
     });
   } else if (d.limit == 0) {
-    fill<T>(out, count, [](auto) { return 0; });
+    place<T>(to, [](auto) { return 0; });
   } else {
     const Word last = math::low_word(d.limit - 1);
-    fill<T>(out, count, [=](auto i) { return words[i] <= last ? one : 0; });
+    place<T>(to, [=](auto i) { return words[i] <= last ? one : 0; });
   }
 }
 
 template <class T>
-static void values_as(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
-  if (d.kind == Distribution::Kind::integer) return integer<T>(d, tile, count, out);
-  if (d.kind == Distribution::Kind::bernoulli) return bernoulli<T>(d, tile, count, out);
+static void values_as(const Distribution& d, const WordTile& tile, const Placement& to) {
+  if (d.kind == Distribution::Kind::integer) return integer<T>(d, tile, to);
+  if (d.kind == Distribution::Kind::bernoulli) return bernoulli<T>(d, tile, to);
   if constexpr (!std::is_integral_v<T>) {
-    (d.kind == Distribution::Kind::uniform ? uniform<T> : normal<T>)(d, tile, count, out);
+    (d.kind == Distribution::Kind::uniform ? uniform<T> : normal<T>)(d, tile, to);
   }
 }
 
-static void values(const Distribution& d, const TileWords& tile, std::int64_t count, void* out) {
-  if (d.dtype == DType::u8) return values_as<std::uint8_t>(d, tile, count, out);
-  if (d.dtype == DType::i64) return values_as<std::int64_t>(d, tile, count, out);
-  if (d.dtype == DType::i32 || d.dtype == DType::u32) return values_as<Word>(d, tile, count, out);
-  plan::visit_floating(d.dtype, [&]<class T>(T) { values_as<T>(d, tile, count, out); });
+static void values(const Distribution& d, const WordTile& tile, const Placement& to) {
+  if (d.dtype == DType::u8) return values_as<std::uint8_t>(d, tile, to);
+  if (d.dtype == DType::i64) return values_as<std::int64_t>(d, tile, to);
+  if (d.dtype == DType::i32 || d.dtype == DType::u32) return values_as<Word>(d, tile, to);
+  plan::visit_floating(d.dtype, [&]<class T>(T) { values_as<T>(d, tile, to); });
 }
 
 template <class P>

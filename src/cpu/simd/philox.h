@@ -44,8 +44,9 @@ struct RoundOps : LaneOps {
   struct Mixed {
     V64 word, key;
     SAMEDICE_INLINE friend V64 operator^(V64 high, Mixed m) {
-      return V64{last ? _mm512_mask_ternarylogic_epi32(high.raw, 0x5555, m.word.raw, m.key.raw, 0x96)
-                      : _mm512_ternarylogic_epi32(high.raw, m.word.raw, m.key.raw, 0x96)};
+      return V64{last
+                     ? _mm512_mask_ternarylogic_epi32(high.raw, 0x5555, m.word.raw, m.key.raw, 0x96)
+                     : _mm512_ternarylogic_epi32(high.raw, m.word.raw, m.key.raw, 0x96)};
     }
   };
   SAMEDICE_INLINE static Mixed mix(V64 word, V64 key) { return {word, key}; }
@@ -207,9 +208,11 @@ class ListedWords {
     std::uint32_t* to = words_;
     for (std::int64_t r = 0; r < list.range_count; ++r) {
       const std::int64_t blocks = list.ranges[r].blocks;
-      V32 next = hn::Set(d32, list.ranges[r].first) + hn::Iota(d32, 0);
-      for (std::int64_t i = 0; i < blocks; i += lanes, next += hn::Set(d32, lanes)) {
-        hn::StoreU(next, d32, to + i);
+      const hn::CappedTag<std::uint32_t, 8> d;
+      constexpr std::int64_t step = hn::MaxLanes(d);
+      auto next = hn::Set(d, list.ranges[r].first) + hn::Iota(d, 0);
+      for (std::int64_t i = 0; i < blocks; i += step, next += hn::Set(d, step)) {
+        hn::StoreU(next, d, to + i);
       }
       to += blocks;
     }
