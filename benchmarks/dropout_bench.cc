@@ -4,6 +4,7 @@
 
 #include "harness.h"
 #include "samedice/dropout.h"
+#include "samedice/info.h"
 
 namespace samedice::bench {
 namespace {
@@ -63,9 +64,32 @@ void against_copy(double bound, const std::string& variant, const Case& c) {
                copy_of(c.dtype, c.shape[0] < large - 1 && c.shape.size() == 1 ? small : large));
 }
 
+// The input serves as the bias too, and its second half as the residual.
+void add_fusion(DType dtype) {
+  const std::string name = "dropout_add/" + std::string(name_of(dtype));
+  const Dims shape{large / 2 / 768, 768};
+  add(name, element_count(shape), [=]() -> Work {
+    const ConstView in = input(dtype, shape);
+    const ConstView residual(static_cast<const char*>(in.data) + in.size() * size_of(dtype), in);
+    const View out = output(dtype, shape);
+    const DropoutAddends addends{input(dtype, {shape[1]}), residual};
+    const auto mask = std::make_shared<std::vector<std::uint8_t>>(dropout_mask_bytes(shape));
+    Work work = [=] { dropout_add(in, addends, out, *mask, {.p = p}); };
+    work();
+    for (std::int64_t i = 0; i < in.size(); i += 97) {
+      const bool keep = ((*mask)[i / 8] >> i % 8 & 1) != 0;
+      const double sum = value_at(in, i) + value_at(in, i % shape[1]);
+      const double want = (keep ? sum / (1 - p) : 0) + value_at(residual, i);
+      require(std::abs(value_at(out, i) - want) <= std::abs(want) / 250 + 1e-5, name);
+    }
+    return work;
+  });
+  time_at_most(0, name, copy_of(dtype, large));
+}
+
 const bool registered = [] {
-  against_copy(1.4, "portable", {});
-  against_copy(2.5, "portable", {.dtype = DType::bf16});
+  against_copy(1.1, "portable", {});
+  against_copy(info().isa == Isa::avx512 ? 1.3 : 1.9, "portable", {.dtype = DType::bf16});
   against_copy(2.5, "portable", {.dtype = DType::f16});
   against_copy(1.15, "backward", {.backward = true});
   against_copy(1.15, "backward", {.dtype = DType::bf16, .backward = true});
@@ -76,12 +100,18 @@ const bool registered = [] {
   against_copy(4, "h100", {.shape = {large + 1}, .profile = "h100"});
   against_copy(4, "h100", {.shape = {large + 2}, .profile = "h100"});
 
+  add_fusion(DType::f32);
+  add_fusion(DType::bf16);
+
   const std::string whole = "dropout/portable/float32/" + std::to_string(large);
   const Dims block{97656, 256};
   time_at_most(1.2, add_case("shard", {.shape = block, .shard = Shard{{97656, 1024}, {0, 256}}}),
                whole);
   time_at_most(
       1.2, add_case("odd shard", {.shape = {97276, 257}, .shard = Shard{{97276, 1001}, {0, 333}}}),
+      whole);
+  time_at_most(
+      1.2, add_case("odd shard", {.shape = {95057, 263}, .shard = Shard{{95057, 1001}, {0, 333}}}),
       whole);
   time_at_most(
       1.2, add_case("odd shard", {.shape = {24390, 1025}, .shard = Shard{{24390, 4001}, {0, 333}}}),

@@ -40,7 +40,7 @@ void add_whole(const std::string& name, const Draw& draw) {
 
 void add_shards(const std::string& name, const Draw& draw) {
   // Rows of 257 start and end inside Philox blocks.
-  for (const std::int64_t width : {256, 257}) {
+  for (const std::int64_t width : {256, 257, 263}) {
     const std::int64_t rows = large / width;
     const std::string shard = name + "/shard, rows of " + std::to_string(width);
     add_draw(shard, draw, {rows, width},

@@ -1,5 +1,6 @@
 # All but the CUDA back end, of which the tests have a second build.
 add_library(samedice_common OBJECT
+  cpu/bit_matrix.cc
   cpu/copy.cc
   cpu/cross_entropy.cc
   cpu/dispatch.cc

@@ -48,7 +48,9 @@ TEST_P(Dropout, RoundsEverySixteenBitNumber) {
 
 TEST_P(Dropout, PermutedTensorsOfManyBoxesEqualContiguousOnes) {
   for (const Layout& layout :
-       {Layout(DType::f32, {4097, 70}, {1, 4097}), Layout(DType::f32, {17, 4161}, {1, 17}),
+       {Layout(DType::f32, {8197, 70}, {1, 8197}), Layout(DType::f32, {17, 8261}, {1, 17}),
+        Layout(DType::f32, {2, 9, 1001}, {9009, 1, 9}),
+        Layout(DType::f32, {2, 1001, 14}, {14014, 1, 1001}),
         Layout(DType::f32, {20001, 3}, {1, 20001}), Layout(DType::f32, {2, 20001}, {1, 2}),
         Layout(DType::f32, {5001, 3, 3}, {9, 1, 3}), Layout(DType::f32, {40, 9, 130}, {1, 40, 360}),
         Layout(DType::f32, {7, 33, 5, 41}, {1, 7, 231, 1155})}) {

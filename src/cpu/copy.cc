@@ -42,7 +42,15 @@ void copy_box(const void* from, void* to, Axes<2> axes, std::int64_t bytes) {
   }
   std::rotate(&axes.axis[inner], &axes.axis[inner] + 1, axes.axis.data() + axes.rank);
   const Offsets<2> strides = axes.inner().strides;
+  // Short runs far apart give the hardware's prefetcher nothing to follow.
+  const std::int64_t ahead =
+      axes.rank > 1 && strides[1] == 1 ? 8 * axes.axis[axes.rank - 2].strides[1] : 0;
   axes.for_each_run(0, axes.count(), [&](auto at, auto, std::int64_t length) {
+    const std::uintptr_t later = reinterpret_cast<std::uintptr_t>(to) + (at[1] + ahead) * bytes;
+    for (std::int64_t byte = 0; ahead != 0 && byte < length * bytes + 63; byte += 64) {
+      __builtin_prefetch(
+          reinterpret_cast<void*>(later + byte));  // NOLINT(performance-no-int-to-ptr)
+    }
     copy_run(static_cast<const char*>(from) + at[0] * bytes, strides[0],
              static_cast<char*>(to) + at[1] * bytes, strides[1], length, bytes);
   });

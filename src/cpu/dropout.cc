@@ -131,7 +131,7 @@ class ValueWriter final : public DecisionSink {
             const PortableDraw* next) const override {
     if (mask_ != nullptr) store_bits(mask_, begin, count, bits);
     const Offsets<2> strides = axes_.inner().strides;
-    bool draws = apply_and_draw_ != nullptr && next != nullptr && next->list.rounds == 10 &&
+    bool draws = apply_and_draw_ != nullptr && next != nullptr &&
                  next->list.blocks % DropoutKernels::list_step == 0 &&
                  8 * next->list.blocks >= count;
     axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {

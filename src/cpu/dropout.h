@@ -55,9 +55,9 @@ struct DropoutKernels {
   // By input and output DType. Null leaves the pair to the plain path.
   Apply apply[4][4];
 
-  // Both stages at once, so that memory is busy while Philox runs: a list of 10 rounds and a
-  // multiple of `list_step` blocks, and a run of whole words of bits, at most as long. By the DType
-  // of all tensors; may be null.
+  // Both stages at once, so that memory is busy while Philox runs. The list has a multiple of
+  // `list_step` blocks; the run has whole words of bits, and is no longer. By the DType of all
+  // tensors; may be null.
   static constexpr std::int64_t list_step = 48;
   using ApplyAndDraw = void (*)(const ApplyRun& run, const std::uint8_t* bits,
                                 const ApplyOptions& options, const PortableDraw& draw);

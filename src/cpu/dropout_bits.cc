@@ -110,6 +110,11 @@ void DropoutBits::read(std::uint8_t* to, const Axes<1>& positions, std::int64_t 
     for (; rows.count > 0; rows.skip(1), at += rows.length) {
       const std::int64_t position = first + rows.at[0];
       if (position + rows.length <= safe_bits) {
+        // Both of the lines that a later row's first words may lie in.
+        const std::uint8_t* later =
+            &stored_[std::min(position + 24 * rows.step[0], safe_bits) >> 3];
+        __builtin_prefetch(later);
+        __builtin_prefetch(later + 40);
         append_bits(to, at, stored_.data(), position, rows.length);
       } else {
         append(to, at, position, rows.length, rows.length);

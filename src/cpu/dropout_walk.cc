@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/bit_matrix.h"
 #include "cpu/boxes.h"
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
@@ -13,7 +14,7 @@ namespace {
 constexpr std::int64_t usual = DecisionSink::usual;
 
 // A box's decisions, in a buffer of this many bytes: as bits, or a byte each.
-constexpr std::int64_t box_bytes = 32 << 10;
+constexpr std::int64_t box_bytes = 64 << 10;
 using BoxBuffer = std::uint8_t[box_bytes + bit_slack];
 // In a Box, the stream's positions come first.
 constexpr int in_stream = 0, in_walk = 1, in_staging = 2;
@@ -175,13 +176,17 @@ void DropoutWalk::permuted(const DecisionSink& sink) const {
   const int along = whole.rank - 1;
   const std::int64_t height = whole.axis[across_].size;
   const std::int64_t width = whole.axis[along].size;
-  const bool squares = std::min(height, width) >= 16 && height * width >= 1024;
-  Extents extents = balanced_extents(whole, in_stream, in_walk, squares ? 1 : box_bytes / 2);
-  if (squares) {
+  // If it is thin, its short rows or columns must follow each other.
+  const bool transposes = height * width >= 1024 && (width >= 16 || across_ + 1 == along) &&
+                          (height >= 16 || whole.axis[along].strides[in_stream] == height);
+  Extents extents = balanced_extents(whole, in_stream, in_walk, transposes ? 1 : box_bytes / 4);
+  if (transposes) {
     // Long rows suit the memory, but a GPU's profile draws each column by itself.
     const bool listed = !stored_.empty() || rule_.kind == math::KeepRule::Kind::portable;
     extents[along] = even_extent(width, listed ? box_bytes / 8 : box_bytes / 64);
-    extents[across_] = even_extent(height, box_bytes / 8 / extents[along] * 64);
+    const std::int64_t share = math::ceil_div<std::int64_t>(count_, threads_ * 64);
+    const std::int64_t words = std::min(box_bytes / 8, std::max(share, extents[along]));
+    extents[across_] = even_extent(height, words / extents[along] * 64);
   }
 
   const Boxes<2> boxes(whole, extents);
@@ -195,16 +200,17 @@ void DropoutWalk::permuted(const DecisionSink& sink) const {
       while (drawn.rank > 1 && drawn.inner().strides[in_stream] == 0) --drawn.rank;
       const std::int64_t decisions = drawn.inner().strides[in_stream] == 0 ? 1 : drawn.count();
       source.read(staged, drawn.joined<in_stream>(), first_ + box.corner[in_stream], 0, decisions);
-      if (!squares) {
+      if (!transposes) {
         permute_as_bytes(box, decisions, staged, moved, outlet);
         continue;
       }
       const std::int64_t rows = box.extents[across_];
       const std::int64_t columns = box.extents[along];
       const std::int64_t pitch = transpose_bits(staged, columns, rows, moved);
-      for (std::int64_t row = 0; row < rows; ++row) {
-        outlet.put(box.corner[in_walk] + row * whole.axis[across_].strides[in_walk], columns, moved,
-                   row * pitch);
+      const std::int64_t row_stride = whole.axis[across_].strides[in_walk];
+      const std::int64_t together = pitch == columns && row_stride == columns ? rows : 1;
+      for (std::int64_t row = 0; row < rows; row += together) {
+        outlet.put(box.corner[in_walk] + row * row_stride, together * columns, moved, row * pitch);
       }
     }
     outlet.flush();

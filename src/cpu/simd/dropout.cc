@@ -48,10 +48,9 @@ SAMEDICE_INLINE V16 upper_threshold(const PortableDraw& draw) {
 }
 
 // Finds the ties among the groups from block `first` on, and redoes their blocks in full.
-template <int rounds>
 __attribute__((noinline)) void break_ties(const PortableDraw& draw, const ListedWords& words,
                                           std::int64_t first) {
-  Philox<rounds> philox(draw.list.key);
+  Philox philox(draw.list.key, draw.list.rounds);
   const V16 threshold = upper_threshold(draw);
   auto counters = words.counters<0>(draw.list.base, first);
   auto redo = [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
@@ -73,7 +72,7 @@ __attribute__((noinline)) void break_ties(const PortableDraw& draw, const Listed
 
 // Compares the upper halves of the draws alone; a tie, once in 65,536, needs the lower half too.
 // body(counters, emit, after) draws the list, in the manner of for_each_group().
-template <int rounds, class Body>
+template <class Body>
 SAMEDICE_INLINE void decide(const PortableDraw& draw, Body body) {
   const ListedWords words(draw.list);
   const V16 threshold = upper_threshold(draw);
@@ -94,18 +93,13 @@ SAMEDICE_INLINE void decide(const PortableDraw& draw, Body body) {
         tied[tie_count++] = first;
         nearest = hn::Set(d16, 0xFFFF);
       });
-  for (std::int64_t t = 0; t < tie_count; ++t) break_ties<rounds>(draw, words, tied[t]);
-}
-
-template <int rounds>
-void portable_rounds(const PortableDraw& draw) {
-  decide<rounds>(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
-    for_each_group<rounds>(draw.list.key, draw.list.blocks, counters, emit, after);
-  });
+  for (std::int64_t t = 0; t < tie_count; ++t) break_ties(draw, words, tied[t]);
 }
 
 void portable(const PortableDraw& draw) {
-  (draw.list.rounds == 7 ? portable_rounds<7> : portable_rounds<10>)(draw);
+  decide(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
+    for_each_group(draw.list.key, draw.list.rounds, draw.list.blocks, counters, emit, after);
+  });
 }
 
 // Widths 4 and 8 use whole blocks in order; at 8, a thread's two steps alternate.
@@ -117,15 +111,14 @@ void grid_whole_blocks(const math::KeepRule& rule, std::int64_t step, std::int64
   const V64 low = hn::Set(d64, start.low) + (block & hn::Set(d64, two ? 1 : 0));
   const V64 thread = hn::Set(d64, start.high) + (two ? hn::ShiftRight<1>(block) : block);
   const V32 limit = hn::Set(d32, rule.threshold);
-  for_each_group<10>(rule.grid.seed, two ? 2 * threads : threads,
-                     CountingFrom<2>{{{low, swap_halves(low), thread, hn::Zero(d64)}},
-                                     hn::Set(d64, blocks_per_vector / (two ? 2 : 1))},
-                     [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-                       const OrderedWords words = in_order(group);
-                       put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
-                       put_bits<lanes>(bits, 4 * index + lanes,
-                                       mask_bits(d32, words.second < limit));
-                     });
+  for_each_group(rule.grid.seed, 10, two ? 2 * threads : threads,
+                 CountingFrom<2>{{{low, swap_halves(low), thread, hn::Zero(d64)}},
+                                 hn::Set(d64, blocks_per_vector / (two ? 2 : 1))},
+                 [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                   const OrderedWords words = in_order(group);
+                   put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
+                   put_bits<lanes>(bits, 4 * index + lanes, mask_bits(d32, words.second < limit));
+                 });
 }
 
 template <int width>
@@ -134,23 +127,22 @@ void grid_parts(const math::KeepRule& rule, std::int64_t step, std::int64_t firs
   Blocks counters = splat_counter(rule.grid.counter(first, step));
   counters.w[2] += hn::Iota(d64, 0);
   const V32 limit = hn::Set(d32, rule.threshold);
-  for_each_group<10>(rule.grid.seed, threads, CountingFrom<2>{counters},
-                     [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-                       if constexpr (width == 2) {
-                         put_bits<lanes>(bits, 2 * index,
-                                         mask_bits(d32, word_pairs(group, 0) < limit));
-                       } else {
+  for_each_group(rule.grid.seed, 10, threads, CountingFrom<2>{counters},
+                 [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
+                   if constexpr (width == 2) {
+                     put_bits<lanes>(bits, 2 * index, mask_bits(d32, word_pairs(group, 0) < limit));
+                   } else {
 #pragma GCC unroll 2
-                         for (int word = 0; word < 4; word += 2) {
-                           const V32 two = hn::ConcatEven(d32, hn::BitCast(d32, group.w[word + 1]),
-                                                          hn::BitCast(d32, group.w[word]));
-                           const std::uint64_t kept = mask_bits(d32, two < limit);
-                           constexpr int half = blocks_per_vector;
-                           put_bits<half>(bits + word * plane, index, kept & ((1 << half) - 1));
-                           put_bits<half>(bits + (word + 1) * plane, index, kept >> half);
-                         }
-                       }
-                     });
+                     for (int word = 0; word < 4; word += 2) {
+                       const V32 two = hn::ConcatEven(d32, hn::BitCast(d32, group.w[word + 1]),
+                                                      hn::BitCast(d32, group.w[word]));
+                       const std::uint64_t kept = mask_bits(d32, two < limit);
+                       constexpr int half = blocks_per_vector;
+                       put_bits<half>(bits + word * plane, index, kept & ((1 << half) - 1));
+                       put_bits<half>(bits + (word + 1) * plane, index, kept >> half);
+                     }
+                   }
+                 });
 }
 
 void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
@@ -194,14 +186,14 @@ void apply(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
 template <class T, bool adds>
 void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const ApplyOptions& options,
                        const PortableDraw& draw) {
-  constexpr int rounds = 10;
+  constexpr int rounds = Philox::most_rounds;
   constexpr std::int64_t blocks = philox_groups * blocks_per_vector;
   static_assert(DropoutKernels::list_step % blocks == 0);
   constexpr std::int64_t step = Applier<T, T, adds>::step;
   constexpr std::int64_t steps = 8 * blocks / step;
-  decide<rounds>(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
+  decide(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
     Applier<T, T, adds> applier(run, options, false);
-    Philox<rounds> philox(draw.list.key);
+    Philox philox(draw.list.key, draw.list.rounds);
     const Store kind = store_kind(run.out, options.stream);
     const bool untied = std::is_same_v<T, BFloat16> && !adds && options.untied;
     const std::int64_t bytes = run.count / 8;

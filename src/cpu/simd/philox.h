@@ -56,46 +56,70 @@ template <bool last>
 using RoundOps = LaneOps;
 #endif
 
-template <int rounds>
+// Of 10 rounds or 7, which jumps over three of the others.
 class Philox {
  public:
-  SAMEDICE_INLINE explicit Philox(std::uint64_t key) {
-    V64 k0 = splat_word(math::round_key(key, 0).k0);
-    V64 k1 = splat_word(math::round_key(key, 0).k1);
+  static constexpr int most_rounds = 10;
+
+  SAMEDICE_INLINE Philox(std::uint64_t key, int rounds) : all_rounds_(rounds == most_rounds) {
     const auto next = [](V64 k, std::uint32_t step) SAMEDICE_INLINE_LAMBDA {
       return hn::BitCast(d64, hn::BitCast(d32, k) + hn::Set(d32, step));
     };
+    const math::RoundKey step = math::round_key(0, 1);
+    keys_[0] = splat_key(math::round_key(key, 0));
 #pragma GCC unroll 10
-    for (int round = 0; round < rounds; ++round) {
-      keys_[round][0] = k0;
-      keys_[round][1] = k1;
-      k0 = next(k0, math::round_key(0, 1).k0);
-      k1 = next(k1, math::round_key(0, 1).k1);
+    for (int round = 1; round < most_rounds - 1; ++round) {
+      keys_[round] = {next(keys_[round - 1].k0, step.k0), next(keys_[round - 1].k1, step.k1)};
     }
+    keys_[most_rounds - 1] = splat_key(math::round_key(key, rounds - 1));
   }
 
-  // between(round) may do other work, in the slots that Philox's latencies leave.
+  // between(0) to between(9) may do other work, in the slots that Philox's latencies leave.
   template <int groups, class Between>
   SAMEDICE_INLINE void operator()(Blocks (&blocks)[groups], Between between) const {
-#pragma GCC unroll 10
-    for (int round = 0; round < rounds; ++round) {
-#pragma GCC unroll 8
-      for (int g = 0; g < groups; ++g) {
-        const auto& [k0, k1] = keys_[round];
-        blocks[g] = round + 1 < rounds ? math::philox_round<RoundOps<false>>(blocks[g], k0, k1)
-                                       : math::philox_round<RoundOps<true>>(blocks[g], k0, k1);
-#if HWY_ARCH_X86
-        // Keeps the groups interleaved. GCC would finish each in turn, spilling the others. After
-        // the first round it would hide that one of the two words is the same in every group.
-        if (round > 0) asm volatile("" : "+v"(blocks[g].w[0].raw), "+v"(blocks[g].w[2].raw));
-#endif
-      }
+#pragma GCC unroll 6
+    for (int round = 0; round < 6; ++round) {
+      one_round<false>(blocks, round);
       between(round);
     }
+    if (HWY_LIKELY(all_rounds_)) {
+#pragma GCC unroll 3
+      for (int round = 6; round < 9; ++round) {
+        one_round<false>(blocks, round);
+        between(round);
+      }
+    } else {
+#pragma GCC unroll 3
+      for (int round = 6; round < 9; ++round) between(round);
+    }
+    one_round<true>(blocks, 9);
+    between(9);
   }
 
  private:
-  V64 keys_[rounds][2];
+  struct Key {
+    V64 k0, k1;
+  };
+
+  SAMEDICE_INLINE static Key splat_key(math::RoundKey key) {
+    return {splat_word(key.k0), splat_word(key.k1)};
+  }
+
+  template <bool last, int groups>
+  SAMEDICE_INLINE void one_round(Blocks (&blocks)[groups], int round) const {
+#pragma GCC unroll 8
+    for (int g = 0; g < groups; ++g) {
+      blocks[g] = math::philox_round<RoundOps<last>>(blocks[g], keys_[round].k0, keys_[round].k1);
+#if HWY_ARCH_X86
+      // Keeps the groups interleaved. GCC would finish each in turn, spilling the others. After the
+      // first round it would hide that one of the two words is the same in every group.
+      if (round > 0) asm volatile("" : "+v"(blocks[g].w[0].raw), "+v"(blocks[g].w[2].raw));
+#endif
+    }
+  }
+
+  bool all_rounds_;
+  Key keys_[most_rounds];
 };
 
 // Words `first` and `first + 1` of each block, side by side in its lane.
@@ -133,9 +157,9 @@ SAMEDICE_INLINE Blocks splat_counter(math::Counter counter) {
 
 // Calls emit(index, group) for `groups` groups from block `first` on. `index` is the number of the
 // group's first block, and counters(index) is called in order.
-template <int groups, int rounds, class Counters, class Emit, class Between>
-SAMEDICE_INLINE void draw_groups(const Philox<rounds>& philox, std::int64_t first,
-                                 Counters& counters, Emit& emit, Between between) {
+template <int groups, class Counters, class Emit, class Between>
+SAMEDICE_INLINE void draw_groups(const Philox& philox, std::int64_t first, Counters& counters,
+                                 Emit& emit, Between between) {
   Blocks blocks[groups];
 #pragma GCC unroll 8
   for (int g = 0; g < groups; ++g) blocks[g] = counters(first + g * blocks_per_vector);
@@ -150,10 +174,10 @@ struct Nothing {
 
 // The same for groups that cover `count` blocks, and up to a vector's worth more. after(first)
 // follows each draw_groups().
-template <int rounds, class Counters, class Emit, class After = Nothing>
-SAMEDICE_INLINE void for_each_group(std::uint64_t key, std::int64_t count, Counters counters,
-                                    Emit emit, After after = {}) {
-  Philox<rounds> philox(key);
+template <class Counters, class Emit, class After = Nothing>
+SAMEDICE_INLINE void for_each_group(std::uint64_t key, int rounds, std::int64_t count,
+                                    Counters counters, Emit emit, After after = {}) {
+  Philox philox(key, rounds);
   std::int64_t index = 0;
   const auto run = [&](auto size) SAMEDICE_INLINE_LAMBDA {
     constexpr int groups = decltype(size)::value;
