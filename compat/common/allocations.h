@@ -59,12 +59,16 @@ class Allocations {
     if (bytes > largest_block) return nullptr;
     Memory memory(static_cast<char*>(source.allocate(bytes + guard)), source.free);
     if (!memory) {
-      // Its freed blocks still take room.
-      const std::lock_guard lock(mutex_);
-      while (!freed_.empty()) forget_oldest();
+      forget_freed();
       memory.reset(static_cast<char*>(source.allocate(bytes + guard)));
     }
     return memory ? add(std::move(memory), bytes, kind, false) : nullptr;
+  }
+
+  // Gives back the room that a Source's freed blocks still take.
+  void forget_freed() {
+    const std::lock_guard lock(mutex_);
+    while (!freed_.empty()) forget_oldest();
   }
 
   // Frees a block, or says why it cannot.

@@ -9,6 +9,7 @@
 
 #include "acl/acl.h"
 #include "aclnn/aclnn_base.h"
+#include "device_memory.h"
 #include "gpu.h"
 #include "status.h"
 #include "stream.h"
@@ -111,6 +112,7 @@ aclError aclFinalize() {
     if (!initialized.exchange(false)) {
       throw Failure(ACL_ERROR_UNINITIALIZE, "ACL is not initialised; call aclInit first");
     }
+    if (gpu() != nullptr) allocations().forget_freed();
   });
 }
 
