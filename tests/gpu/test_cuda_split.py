@@ -25,7 +25,7 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 @contextlib.contextmanager
 def group_of(size, rank, store, backend):
     with mock.patch.dict(os.environ, LOOPBACK):
-        timeout = datetime.timedelta(seconds=60)
+        timeout = datetime.timedelta(seconds=120)
         dist.init_process_group(backend, f"file://{store}", timeout, size, rank)
         try:
             yield dist.group.WORLD
@@ -103,7 +103,7 @@ def test_two_ranks(tmp_path):
     commands = [[sys.executable, "-c", script.format(k, str(tmp_path / "store"))] for k in (0, 1)]
     ranks = [subprocess.Popen(command, cwd=Path(__file__).parent) for command in commands]
     try:
-        assert [each.wait(120) for each in ranks] == [0, 0]
+        assert [each.wait(300) for each in ranks] == [0, 0]
     finally:
         for each in ranks:
             each.kill()

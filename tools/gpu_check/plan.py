@@ -110,7 +110,7 @@ class Plan:
         return Step(name, [sys.executable, *arguments], self.build[-1:], self._environment)
 
     def _pytest(self, path: Path) -> list[str | Path]:
-        return ["-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", path]
+        return ["-m", "pytest", "-v", "--tb=short", "-pno:cacheprovider", "-pno:logging", path]
 
     def _benchmark(self, name: str, *arguments: str, timed: bool = True) -> Step:
         output = [f"--output={self._timings / arguments[0]}.jsonl"] if timed else []

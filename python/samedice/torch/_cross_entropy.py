@@ -195,11 +195,9 @@ def _loss_dtype(input: Tensor, target: Tensor, weight: Tensor | None) -> torch.d
     if target.dtype not in INDEX_DTYPES:
         dtype = torch.promote_types(dtype, target.dtype)
         dtype = dtype if weight is None else torch.promote_types(dtype, weight.dtype)
-    if dtype in (torch.float16, torch.bfloat16):
-        # Autocast would copy the logits to float32; reading them as they are gives the same loss.
-        kind = input.device.type
-        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
-            return torch.float32
+    # Autocast would copy the logits to float32; reading them as they are gives the same loss.
+    if dtype in (torch.float16, torch.bfloat16) and _tensors.autocasts(input.device.type):
+        return torch.float32
     return dtype
 
 

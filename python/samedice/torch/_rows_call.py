@@ -34,7 +34,7 @@ def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...], reason: str)
 def _product_dtype(operands: Operands) -> torch.dtype:
     """Return the type in which `functional.linear` would multiply."""
     kind = operands.input.device.type
-    casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    casts = _tensors.autocasts(kind)
 
     def seen(tensor: Tensor) -> torch.dtype:
         cast = casts and tensor.dtype != torch.float64

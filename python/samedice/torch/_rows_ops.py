@@ -19,7 +19,7 @@ from torch.nn import functional
 from samedice.torch import _outputs, _rows
 from samedice.torch._linear_chunks import Walk, empty_gradients
 from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import LIBRARY, is_direct, is_transformed, wide_dtype
+from samedice.torch._tensors import LIBRARY, autocasts, is_direct, is_transformed, wide_dtype
 
 _OPERANDS = (
     "Tensor input, Tensor? linear_weight, Tensor? linear_bias, Tensor target, Tensor? weight"
@@ -34,7 +34,7 @@ _SCALARS = len(Settings._fields)
 
 
 def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+    if autocasts(device.type):
         return torch.autocast(device.type, enabled=False)
     return contextlib.nullcontext()
 

@@ -70,6 +70,13 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def autocasts(device_type: str) -> bool:
+    """Tell whether autocast is on for this kind of device."""
+    # The first test spares PyTorch 2.11's Dynamo the second, which it cannot trace.
+    available = device_type in KERNEL_DEVICES or torch.amp.is_autocast_available(device_type)
+    return available and torch.is_autocast_enabled(device_type)
+
+
 def is_dtensor(tensor: Any) -> bool:
     """Recognise a DTensor without importing it."""
     kind = type(tensor)
