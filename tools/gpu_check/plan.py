@@ -10,6 +10,7 @@ from gpu_check.steps import Step
 
 ROOT = Path(__file__).resolve().parents[2]
 BENCHMARKS = ("dropout", "cross_entropy", "random", "linear_cross_entropy")
+_SANITIZERS = ("memcheck", "racecheck", "synccheck")
 _DESCRIBE = (
     "nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader; "
     "nvcc --version | tail -n 2; c++ --version | head -n 1; echo $(nproc) cores; "
@@ -103,8 +104,10 @@ class Plan:
         label = "^simt$" if self._rehearse else "^gpu$"
         options = ("-L", label, "-j", self._jobs, "--output-on-failure", "--no-tests=error")
         # The programs that were built are worth running, even if another was not.
-        tests = Step("C++ tests", ["ctest", "--test-dir", self._folder, *options], self.build[:1])
-        return [self._ninja("build the programs"), tests]
+        ctest, needs = ["ctest", "--test-dir", str(self._folder), *options], [self._configure]
+        some = Step("memcheck in C++", [*ctest, "-R", "^(dropout|token_stats)_cuda$"], needs)
+        tests = Step("C++ tests", ctest, needs)
+        return [self._ninja("build the programs"), tests, self._sanitized("memcheck", some)]
 
     def _python(self, name: str, *arguments: str | Path) -> Step:
         return Step(name, [sys.executable, *arguments], self.build[-1:], self._environment)
@@ -116,18 +119,12 @@ class Plan:
         output = [f"--output={self._timings / arguments[0]}.jsonl"] if timed else []
         return self._python(name, "-m", "gpu_check.benchmark", *arguments, *output)
 
-    def _sanitizer(self, tool: str) -> Step:
-        step = self._python(tool, *self._pytest(ROOT / "tests/gpu"), "-m", "brief")
+    def _sanitized(self, tool: str, step: Step) -> Step:
+        options = f"--tool {tool} --error-exitcode 1 --report-api-errors no --target-processes all"
+        ours = "--kernel-name", "kns=samedice"
+        step.command = ["compute-sanitizer", *options.split(), *ours, *step.command]
         # Each tensor gets an allocation of its own, so that a step past its end is seen.
         step.environment = {**step.environment, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        options = ("--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no")
-        step.command = [
-            "compute-sanitizer",
-            *options,
-            "--kernel-name",
-            "kns=samedice",
-            *step.command,
-        ]
         step.excuse = "Device not supported"
         if self._rehearse or shutil.which("compute-sanitizer") is None:
             step.status = "skipped"
@@ -137,9 +134,10 @@ class Plan:
     def _python_checks(self) -> list[Step]:
         # A process for each file, since one fault on the device fails all that follows it.
         files = sorted((ROOT / "tests/gpu").glob("test_*.py"))
+        brief = *self._pytest(ROOT / "tests/gpu"), "-m", "brief"
         return [
             *(self._python(file.stem, *self._pytest(file)) for file in files),
-            *(self._sanitizer(tool) for tool in ("memcheck", "racecheck", "synccheck")),
+            *(self._sanitized(tool, self._python(tool, *brief)) for tool in _SANITIZERS),
             # These also fill torch.compile's cache, which keeps the timed phase short.
             *(self._benchmark(f"check {name}", name, timed=False) for name in BENCHMARKS),
         ]
