@@ -13,8 +13,8 @@ from gpu_check import report
 from gpu_check.plan import Plan
 from gpu_check.steps import Runner
 
-# The shares of the time by which the build and the tests must end. The rest is the benchmarks'.
-_BUILT_BY, _TESTED_BY = 0.55, 0.75
+# The share of the time by which the build and the tests must end. The rest is the benchmarks'.
+_TESTED_BY = 0.75
 
 
 def _arguments() -> argparse.Namespace:
@@ -55,9 +55,9 @@ def main() -> int:
     for request in (signal.SIGINT, signal.SIGTERM):
         signal.signal(request, lambda *_: runner.stop())
     with ThreadPoolExecutor(max(arguments.jobs, 1)) as pool:
-        running = [pool.submit(runner.run, [plan.machine], start + _BUILT_BY * seconds)]
-        runner.run(plan.build, start + _BUILT_BY * seconds)
         tested = start + _TESTED_BY * seconds
+        running = [pool.submit(runner.run, [plan.machine], tested)]
+        runner.run(plan.build, tested)
         running += [pool.submit(runner.run, lane, tested) for lane in plan.lanes]
         for lane in running:
             lane.result()
