@@ -108,4 +108,4 @@ clean:
 -include python/python.mk
 include tests/hardening.mk
 -include benchmarks/python/sweep.mk
-include tools/gpu_check/gpu_check.mk
+include tools/gpu_check.mk
