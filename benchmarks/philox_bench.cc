@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "harness.h"
+#include "samedice/info.h"
 #include "samedice/philox.h"
 
 namespace samedice::bench {
@@ -44,7 +45,7 @@ const bool registered = [] {
       return [=] { random123(out, count); };
     });
     add_philox("philox/" + size, count, 1);
-    speed_at_least(4.5, "philox/" + size, "random123/" + size);
+    speed_at_least(info().isa == Isa::avx512 ? 8 : 5, "philox/" + size, "random123/" + size);
   }
   constexpr std::int64_t cached = 1 << 18;
   add_philox("philox/262144", cached, 1);

@@ -198,19 +198,21 @@ void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const Appl
     const bool untied = std::is_same_v<T, BFloat16> && !adds && options.untied;
     const std::int64_t bytes = run.count / 8;
     for (std::int64_t first = 0, all = draw.list.blocks; first < all; first += blocks) {
-      draw_groups<philox_groups>(
-          philox, first, counters, emit, [&](int round) SAMEDICE_INLINE_LAMBDA {
+      const auto fetch = [&](int round) SAMEDICE_INLINE_LAMBDA {
+        const std::int64_t end = (round + 1) * steps / rounds;
 #pragma GCC unroll 2
-            for (std::int64_t s = round * steps / rounds; s < (round + 1) * steps / rounds; ++s) {
-              applier.fetch_ahead(8 * first + s * step);
-            }
-          });
+        for (std::int64_t s = round * steps / rounds; s < end; ++s) {
+          applier.fetch_ahead(8 * first + s * step);
+        }
+      };
+      draw_groups<philox_groups>(philox, first, counters, emit, fetch);
       after(first);
       const auto apply_with = [&](Store known_kind, bool known_untied) SAMEDICE_INLINE_LAMBDA {
         const std::int64_t end = lesser(first + blocks, bytes);
         for (std::int64_t byte = first; byte < end; byte += 8) {
 #pragma GCC unroll 2
-          for (std::int64_t at = byte; at < byte + 8; at += step / 8) {
+          for (int half = 0; half < 2; ++half) {
+            const std::int64_t at = byte + half * step / 8;
             std::uint32_t kept = 0;
             std::memcpy(&kept, bits + at, sizeof kept);
             applier.whole(8 * at, kept, known_kind, known_untied);
