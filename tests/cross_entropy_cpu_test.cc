@@ -88,7 +88,7 @@ TEST_P(CrossEntropyCpu, TheMaximumOfNegativeSixteenBitLogitsIsFound) {
       // Row n peaks at class n. Against any other shift, its exponentials overflow or vanish.
       Tensor logits(dtype, {300, 300});
       logits.fill([&](std::int64_t i) {
-        return i % 301 == 0 ? peak : i % 3 == 0 ? -INFINITY : -1024;
+        return i % 301 == 0 ? peak : i % 3 == 0 ? -HUGE_VAL : -1024;
       });
       Tensor target(DType::i64, {300});
       target.fill([](std::int64_t n) { return static_cast<double>(n); });
