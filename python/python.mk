@@ -30,7 +30,8 @@ $(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
 	  { cat build/dist.log; false; }
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	  TMPDIR=$$scratch CCACHE_BASEDIR=$$scratch $(CACHED) $(PIP) wheel --quiet --no-deps \
-	  -C build-dir=build/wheel -C cmake.define.SAMEDICE_WERROR=ON -w build/dist build/dist/*.tar.gz
+	  --config-settings build-dir=build/wheel --config-settings cmake.define.SAMEDICE_WERROR=ON \
+	  --wheel-dir build/dist build/dist/*.tar.gz
 	$(PIP) install --quiet --no-deps --force-reinstall build/dist/*.whl
 	touch $@
 

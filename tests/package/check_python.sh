@@ -20,8 +20,8 @@ PYTHONPATH=from-wheel "$python" "$root/tests/package/main_job.py" simd torch
 # The last commit, on a machine where Highway is not to be found.
 if [ -e "$root/.git" ]; then
   TMPDIR=$scratch CCACHE_BASEDIR=$scratch pip install --no-deps --no-build-isolation --no-cache-dir \
-    --target from-git -C build-dir=build/wheel -C cmake.define.SAMEDICE_WERROR=ON \
-    -C cmake.define.SAMEDICE_CUDA=OFF -C cmake.define.CMAKE_IGNORE_PATH=/usr/include \
+    --target from-git --config-settings=build-dir=build/wheel \
+    --config-settings=cmake.define.{SAMEDICE_WERROR=ON,SAMEDICE_CUDA=OFF,CMAKE_IGNORE_PATH=/usr/include} \
     "git+file://$root@$(git -C "$root" rev-parse HEAD)"
   PYTHONPATH=from-git bare/bin/python "$root/tests/package/main_job.py"
   PYTHONPATH=from-git "$python" "$root/tests/package/main_job.py" torch
