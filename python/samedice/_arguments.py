@@ -37,9 +37,9 @@ def integers(
 
 def number(name: str, value: Any) -> float:
     """Return a real number of any kind as a float."""
-    if isinstance(value, float | int):
+    if isinstance(value, (float, int)):  # torch.compile in PyTorch 2.8 cannot trace a union
         return float(value)
-    if not isinstance(value, str | bytes):
+    if not isinstance(value, (str, bytes)):
         try:
             return float(value)
         except (TypeError, ValueError, RuntimeError):

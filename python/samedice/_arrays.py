@@ -29,7 +29,8 @@ class _Borrowed:
         self.capsule = capsule
         self.__array_interface__ = {
             "version": 3,
-            "data": (address, not writable),
+            # An empty tensor's address may be null, which NumPy 1 takes for no array at all.
+            "data": (address or 64, not writable),
             "typestr": np.dtype(self.dtype_name.replace("bfloat", "uint")).str,
             "shape": shape,
             "strides": strides,

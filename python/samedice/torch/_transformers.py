@@ -76,7 +76,7 @@ class _Logits:
         return self.stored
 
     def _then(self, step: Callable[[Tensor], Tensor], factor: Any = 1.0) -> Any:
-        if self.stored is not None or not (isinstance(factor, int | float) and factor > 0):
+        if self.stored is not None or not (isinstance(factor, (int, float)) and factor > 0):
             return step(self.tensor())
         return _Logits(self.head, self.hidden, (*self.steps, step), self.inner, self.outer * factor)
 
@@ -86,7 +86,7 @@ class _Logits:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> Any:
-        inverse = 1 / other if isinstance(other, int | float) and other else None
+        inverse = 1 / other if isinstance(other, (int, float)) and other else None
         return self._then(lambda logits: logits / other, inverse)
 
     def tanh(self) -> Any:
