@@ -13,6 +13,9 @@ PYTHON_PACKAGE_SOURCES := pyproject.toml CMakeLists.txt \
   $(shell find cmake include src python -type f -not -name '*.pyc' -not -name '*.so')
 HAS_VENV_AND_HEADERS := 'import ensurepip, sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 
+# Left alone, the build would take Python's name for the compiler, and ccache tells names apart.
+PIP_CACHED := CXX=$${CXX:-c++} $(CACHED)
+
 .PHONY: test-python test-python-install lint-python bench-python demo-python
 
 $(PYTHON_TOOLS): python/requirements-dev.txt
@@ -29,7 +32,7 @@ $(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
 	$(VENV)/bin/python -m build --sdist --no-isolation --outdir build/dist >build/dist.log 2>&1 || \
 	  { cat build/dist.log; false; }
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
-	  TMPDIR=$$scratch CCACHE_BASEDIR=$$scratch $(CACHED) $(PIP) wheel --quiet --no-deps \
+	  TMPDIR=$$scratch CCACHE_BASEDIR=$$scratch $(PIP_CACHED) $(PIP) wheel --quiet --no-deps \
 	  --config-settings build-dir=build/wheel --config-settings cmake.define.SAMEDICE_WERROR=ON \
 	  --wheel-dir build/dist build/dist/*.tar.gz
 	$(PIP) install --quiet --no-deps --force-reinstall build/dist/*.whl
@@ -39,7 +42,8 @@ test-python: $(PYTHON_PACKAGE) test-python-install
 	$(VENV)/bin/python -m pytest --quiet $(PYTEST_FLAGS)
 
 test-python-install: $(PYTHON_PACKAGE)
-	$(CACHED) tests/package/check_python.sh $(abspath $(VENV))/bin/python $(CURDIR)/build/dist/*.whl
+	$(PIP_CACHED) tests/package/check_python.sh $(abspath $(VENV))/bin/python \
+	  $(CURDIR)/build/dist/*.whl
 
 lint-python: $(PYTHON_TOOLS)
 	$(VENV)/bin/ruff format --check --quiet --exclude '*.md'

@@ -37,7 +37,7 @@ def integers(
 
 def number(name: str, value: Any) -> float:
     """Return a real number of any kind as a float."""
-    if isinstance(value, (float, int)):  # torch.compile in PyTorch 2.8 cannot trace a union
+    if isinstance(value, (float, int)):  # an older torch.compile cannot trace a union
         return float(value)
     if not isinstance(value, (str, bytes)):
         try:
