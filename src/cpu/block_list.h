@@ -10,7 +10,7 @@ namespace samedice::cpu {
 // fill vectors as well as one long row does. Their counters differ in one word only, which lets a
 // kernel share part of the first two rounds.
 struct BlockList {
-  static constexpr std::int64_t capacity = 1536;
+  static constexpr std::int64_t capacity = 3072;
   static constexpr std::int64_t most_ranges = 192;
   // Kernels work in whole vectors, and may run this many blocks past the last.
   static constexpr std::int64_t slack = 8;

@@ -183,7 +183,7 @@ void apply(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
 
 // ---- Both at once
 
-template <class T, bool adds>
+template <class T, bool adds, bool ten_rounds = false>
 void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const ApplyOptions& options,
                        const PortableDraw& draw) {
   constexpr int rounds = Philox::most_rounds;
@@ -193,7 +193,7 @@ void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const Appl
   constexpr std::int64_t steps = 8 * blocks / step;
   decide(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
     Applier<T, T, adds> applier(run, options, false);
-    Philox philox(draw.list.key, draw.list.rounds);
+    Philox philox(draw.list.key, ten_rounds ? 10 : draw.list.rounds);
     const Store kind = store_kind(run.out, options.stream);
     const bool untied = std::is_same_v<T, BFloat16> && !adds && options.untied;
     const std::int64_t bytes = run.count / 8;
@@ -234,6 +234,12 @@ template <class T>
 void apply_and_draw(const ApplyRun& run, const std::uint8_t* bits, const ApplyOptions& options,
                     const PortableDraw& draw) {
   const bool adds = run.bias != nullptr || run.residual != nullptr;
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    // This case is bound by arithmetic, and the branch on the rounds costs it registers.
+    if (!adds && draw.list.rounds == 10) {
+      return apply_and_draw_as<T, false, true>(run, bits, options, draw);
+    }
+  }
   (adds ? apply_and_draw_as<T, true> : apply_and_draw_as<T, false>)(run, bits, options, draw);
 }
 

@@ -174,15 +174,16 @@ struct Nothing {
 
 // The same for groups that cover `count` blocks, and up to a vector's worth more. after(first)
 // follows each draw_groups().
-template <class Counters, class Emit, class After = Nothing>
+template <class Counters, class Emit, class After = Nothing, class Between = Nothing>
 SAMEDICE_INLINE void for_each_group(std::uint64_t key, int rounds, std::int64_t count,
-                                    Counters counters, Emit emit, After after = {}) {
+                                    Counters counters, Emit emit, After after = {},
+                                    Between between = {}) {
   Philox philox(key, rounds);
   std::int64_t index = 0;
   const auto run = [&](auto size) SAMEDICE_INLINE_LAMBDA {
     constexpr int groups = decltype(size)::value;
     for (; count - index > (groups - 1) * blocks_per_vector; index += groups * blocks_per_vector) {
-      draw_groups<groups>(philox, index, counters, emit, Nothing());
+      draw_groups<groups>(philox, index, counters, emit, between);
       after(index);
     }
   };
