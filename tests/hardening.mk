@@ -21,7 +21,7 @@ fuzz: $(PYTHON_PACKAGE)
 # Tensors of more than 2^31 elements, and growth to ten times the benchmarks' sizes. Needs 6 GB.
 test-large: $(PYTHON_PACKAGE)
 	$(VENV)/bin/python -m pytest --quiet tests/python/large.py
-	$(VENV)/bin/python benchmarks/python/growth.py
+	OMP_NUM_THREADS=1 $(VENV)/bin/python benchmarks/python/growth.py
 
 # Records the public names and the known answers. Its diff must remove no line that was released.
 freeze: $(PYTHON_PACKAGE)
