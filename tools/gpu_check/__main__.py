@@ -52,7 +52,7 @@ def main() -> int:
         (folder / "report.md").write_text(text)
 
     runner = Runner(logs, write_report)
-    for request in (signal.SIGINT, signal.SIGTERM):
+    for request in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(request, lambda *_: runner.stop())
     with ThreadPoolExecutor(max(arguments.jobs, 1)) as pool:
         tested = start + _TESTED_BY * seconds
