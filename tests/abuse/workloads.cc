@@ -142,7 +142,9 @@ bool cudnn(Arrays& a) {
     return !cudnnDropoutForward(handle, dropout, x, a.x.data(), y, a.out.data(), a.mask.data(),
                                 a.mask.size());
   };
-  const bool done = ready && (forward() || forward());
+  bool done = false;
+  // A Forward that fails leaves the states as they were, so a second try draws the same mask.
+  for (int tries = 0; ready && !done && tries < 2; ++tries) done = forward();
   stop_failing();
   cudaFree(states);
   for (const auto each : {x, y}) cudnnDestroyTensorDescriptor(each);
@@ -157,7 +159,7 @@ void kernel(GM_ADDR out, std::int64_t count) {
   global.SetGlobalBuffer(reinterpret_cast<float*>(out) + block * count, count);
   AscendC::TPipe pipe;
   AscendC::TQue<AscendC::TPosition::VECOUT, 1> queue;
-  pipe.InitBuffer(queue, 1, count * sizeof(float));
+  pipe.InitBuffer(queue, 1, count * size_of(DType::f32));
   AscendC::LocalTensor<float> local = queue.AllocTensor<float>();
   AscendC::PhiloxRandom<10>(local, {static_cast<std::uint32_t>(block), 0}, {0, 0, 0, 0}, count);
   queue.EnQue(local);
