@@ -63,9 +63,10 @@ SAMEDICE_INLINE void prefetch(const void* address, std::int64_t distance) {
 }
 
 // Hides a constant's value. GCC would rebuild it from a scalar at each use, in a vector slot.
+// AVX2 has no register to spare for that.
 template <class V>
 SAMEDICE_INLINE V opaque(V v) {
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   asm("" : "+v"(v.raw));
 #endif
   return v;

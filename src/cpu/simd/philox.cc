@@ -14,13 +14,13 @@ SAMEDICE_INLINE V32 finish(V32 words) {
   return hn::BitCast(d32, hn::ConvertTo(df, bits) * splat(math::unit_float_step));
 }
 
-template <bool floats>
-void fill(const PhiloxSequence& sequence, std::int64_t blocks, void* memory, bool stream) {
+template <bool floats, int rounds>
+void fill_rounds(const PhiloxSequence& sequence, std::int64_t blocks, void* memory, bool stream) {
   auto* const out = static_cast<std::uint32_t*>(memory);
   const Store kind = store_kind(out, stream);
   Blocks counters = splat_counter(sequence.first);
   counters.w[0] += interleaved_lanes();
-  for_each_group(sequence.key, sequence.rounds, blocks, CountingFrom<0>{counters},
+  for_each_group(sequence.key, rounds, blocks, CountingFrom<0>{counters},
                  [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
                    const OrderedWords words = in_order(group);
                    std::uint32_t* to = out + 4 * index;
@@ -34,6 +34,12 @@ void fill(const PhiloxSequence& sequence, std::int64_t blocks, void* memory, boo
                        store_some(d32, finish<floats>(words.second), to + lanes, left - lanes);
                    }
                  });
+}
+
+template <bool floats>
+void fill(const PhiloxSequence& sequence, std::int64_t blocks, void* out, bool stream) {
+  (sequence.rounds == 7 ? fill_rounds<floats, 7> : fill_rounds<floats, 10>)(sequence, blocks, out,
+                                                                            stream);
 }
 
 }  // namespace
