@@ -41,7 +41,7 @@ def _chunk_shape(
 ) -> tuple[int, int]:
     """Return the rows of a chunk and the classes of a tile."""
     limits = _CPU_LIMITS if operands.input.is_cpu else _ACCELERATOR_LIMITS
-    classes, width = settings.classes_among(operands.columns), max(operands.input.shape[-1], 1)
+    classes, width = settings.classes_among(operands.columns()), max(operands.input.shape[-1], 1)
     size, wide = products.dtype.itemsize, products.wide.itemsize
     budget = settings.memory_budget or _DEFAULT_BUDGET
     if products.through_onednn:  # which allocates its own results, and leaves gaps in the heap
@@ -123,7 +123,7 @@ class Walk:
         self._needs, self._whole_rows = needs, whole_rows
         input = operands.input
         self._products = Products(settings.product_dtype, input.device)
-        self._classes = settings.classes_among(operands.columns)
+        self._classes = settings.classes_among(operands.columns())
         self._chunk_rows, self._tile_classes = _chunk_shape(
             operands, settings, self._products, whole_rows
         )

@@ -26,9 +26,8 @@ class Operands(NamedTuple):
     target: Tensor  # int64 classes, or probabilities
     weight: Tensor | None  # for the whole vocabulary
 
-    @property
     def columns(self) -> int:
-        """How many logits a row has here, with padding."""
+        """Count a row's logits here, with padding. Older Dynamos cannot read a property."""
         return self.input.shape[-1] if self.linear_weight is None else self.linear_weight.shape[0]
 
 

@@ -67,14 +67,14 @@ def _check_tensors(operands: Operands, settings: Settings) -> None:
                 f"[classes, {input.shape[-1]}], as wide as the input"
             )
         if linear_bias is not None:
-            _check_shape("linear_bias", linear_bias, (operands.columns,), "one for each class")
+            _check_shape("linear_bias", linear_bias, (operands.columns(),), "one for each class")
     if weight is not None and weight.dim() != 1:
         raise ValueError(f"weight has shape {list(weight.shape)}; it must have one dimension")
 
     if target.dtype in INDEX_DTYPES:
         _check_shape("target", target, input.shape[:-1], "one class for each row")
     elif target.dtype in _tensors.FLOAT_DTYPES and not settings.stats:
-        shape = (*input.shape[:-1], operands.columns)
+        shape = (*input.shape[:-1], operands.columns())
         _check_shape("target", target, shape, f"since {target.dtype} means probabilities")
         if settings.ignore_index >= 0:
             raise ValueError(
@@ -134,14 +134,14 @@ def checked_call(
         if value is not None and not 1e-18 <= value <= 1e18:
             raise ValueError(f"{name} comes to {value}; it must be in [1e-18, 1e18]")
 
-    total = operands.columns if group is None else _split.UNKNOWN_TOTAL
+    total = operands.columns() if group is None else _split.UNKNOWN_TOTAL
     if num_classes is not None:
         total = _arguments.integer("num_classes", num_classes, 1)
     if group is None:
-        if total > operands.columns:
-            raise ValueError(f"num_classes is {total}; it must be at most {operands.columns}")
+        if total > operands.columns():
+            raise ValueError(f"num_classes is {total}; it must be at most {operands.columns()}")
         if operands.weight is not None:
-            if operands.weight.shape[0] != operands.columns:
+            if operands.weight.shape[0] != operands.columns():
                 _check_shape("weight", operands.weight, (total,), "one for each class")
             operands = operands._replace(weight=operands.weight[:total])
 

@@ -133,7 +133,7 @@ def _own_header(operands: Operands, settings: Settings, on_gpu: bool) -> _Header
         shared += (input.shape[-1], wide_dtype(settings.product_dtype), needs_grad)
     targets = 0 if soft or on_gpu else zlib.crc32(target.cpu().numpy().tobytes())
     rows = math.prod(input.shape[:-1])
-    return _Header(operands.columns, rows, zlib.crc32(repr(shared).encode()), targets)
+    return _Header(operands.columns(), rows, zlib.crc32(repr(shared).encode()), targets)
 
 
 def _placed(
@@ -145,7 +145,7 @@ def _placed(
         raise ValueError(
             f"num_classes is {total}; it must be at most {all_columns}, all the slices"
         )
-    weight, columns = operands.weight, operands.columns
+    weight, columns = operands.weight, operands.columns()
     if weight is not None:
         if len(weight) not in (total, all_columns, columns):
             raise ValueError(
@@ -163,7 +163,7 @@ def _own_rows(operands: Operands, settings: Settings) -> Tensor:
         summaries = _rows_ops.row_results(*operands, *settings)[1]
     target, weights = operands.target, torch.zeros_like(summaries[..., 0])
     if operands.weight is not None and not target.is_floating_point():
-        here = (target >= settings.first) & (target < settings.first + operands.columns)
+        here = (target >= settings.first) & (target < settings.first + operands.columns())
         weights = torch.where(here, _rows.target_weights(target, operands.weight, settings), 0)
     return torch.cat((summaries, weights.unsqueeze(-1)), -1)
 
