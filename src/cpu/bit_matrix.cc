@@ -84,17 +84,18 @@ struct Spreader {
 
   std::uint64_t spread(std::uint64_t x) const {
     x &= places[steps];
-    for (int step = steps - 1; step >= 0; --step)
-      x = (x | x << ((stride - 1) << step)) & places[step];
+    for (int step = steps - 1; step >= 0; --step) x = (x | x << shift(step)) & places[step];
     return x;
   }
 
   std::uint64_t gather(std::uint64_t x) const {
     x &= places[0];
-    for (int step = 0; step < steps; ++step)
-      x = (x | x >> ((stride - 1) << step)) & places[step + 1];
+    for (int step = 0; step < steps; ++step) x = (x | x >> shift(step)) & places[step + 1];
     return x;
   }
+
+  // A step whose group holds all the bits moves none, and its distance may be more than a word.
+  std::int64_t shift(int step) const { return std::min<std::int64_t>((stride - 1) << step, 63); }
 
   std::int64_t stride, count;
   std::uint64_t places[steps + 1] = {};
