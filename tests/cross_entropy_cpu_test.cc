@@ -127,5 +127,20 @@ TEST_P(CrossEntropyCpu, TheSoftCapIsPreciseAtEveryMagnitude) {
   EXPECT_TRUE(close(lse.values(), want, 2e-7, 0));
 }
 
+TEST(SlicePadding, GetsAZeroGradientAlongAStridedClassAxis) {
+  for (const std::int64_t real_classes : {0, 1, 2}) {
+    // Three columns of two rows, with the classes outermost.
+    const float logits[6] = {};
+    const std::int64_t target[2] = {0, 0};
+    const RowSummary merged[2] = {{.max = 0, .sum_exp = 4}, {.max = 0, .sum_exp = 4}};
+    std::vector<float> grad(6, 9);
+    const CrossEntropyOptions options{
+        .reduction = Reduction::sum, .class_axis = 0, .slice = ClassSlice{2, 2 + real_classes}};
+    cross_entropy_backward({logits, {3, 2}}, {target, {2}}, {}, {grad.data(), {3, 2}}, options,
+                           merged);
+    for (int i = 0; i < 6; ++i) EXPECT_FLOAT_EQ(grad[i], i < 2 * real_classes ? 0.25F : 0) << i;
+  }
+}
+
 }  // namespace
 }  // namespace samedice::test

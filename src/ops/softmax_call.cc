@@ -33,7 +33,8 @@ BasicView<Void> SoftmaxCall::classes_last(const BasicView<Void>& view) const {
   BasicView<Void> moved(view.data,
                         {view.dtype, plan_.row_shape, view.strides.without(class_axis_)});
   moved.shape.push_back(classes_);
-  moved.strides.push_back(classes_ > 1 ? view.strides[class_axis_] : 1);
+  // The padding's columns count too: fill_padding() steps over them.
+  moved.strides.push_back(view.shape[class_axis_] > 1 ? view.strides[class_axis_] : 1);
   return moved;
 }
 
