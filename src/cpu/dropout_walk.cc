@@ -138,9 +138,8 @@ void DropoutWalk::straight(std::int64_t begin, std::int64_t end, const DecisionS
 
 // The sink takes one list's decisions while the next list is drawn.
 void DropoutWalk::pipelined(std::int64_t begin, std::int64_t end, const DecisionSink& sink) const {
-  // Each list costs some 300 cycles beyond its blocks, but the first and the last overlap nothing,
-  // and the counters of many rows would leave the L1 cache.
-  const bool longest = positions_.rank == 1 && end - begin > 1 << 20;
+  // Each list costs some 300 cycles beyond its blocks, but the first and the last overlap nothing.
+  const bool longest = end - begin > 1 << 20;
   const std::int64_t most = sink.stages() ? usual : (longest ? 8 : 4) * BlockList::capacity;
   ListedBits listed(rule_.portable, most / 8);
   alignas(64) std::uint8_t buffers[2][BlockList::capacity + 2 * bit_slack];
