@@ -51,7 +51,7 @@ test-cpp:
 
 test-sanitizers:
 	@tools/install-packages.sh $(TEST_PACKAGES)
-	$(call configure,sanitizers,$(TESTING) $(LIGHT) $(CPU_ONLY) -DSAMEDICE_SIMT=ON \
+	$(call configure,sanitizers,$(TESTING) $(CPU_ONLY) -DSAMEDICE_SIMT=ON \
 	  -DSAMEDICE_SANITIZE=address$(COMMA)undefined)
 	$(call build,sanitizers)
 	$(call check,sanitizers)

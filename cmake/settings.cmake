@@ -13,7 +13,8 @@ if(SAMEDICE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(SAMEDICE_SANITIZE)
-  add_compile_options(-fsanitize=${SAMEDICE_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1)
+  set(SAMEDICE_SANITIZER_OPTIONS
+      "SHELL:-O1 -g1 -fsanitize=${SAMEDICE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer")
+  add_compile_options(${SAMEDICE_SANITIZER_OPTIONS})
   add_link_options(-fsanitize=${SAMEDICE_SANITIZE})
 endif()

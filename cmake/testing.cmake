@@ -12,6 +12,16 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
+# For test code that holds none of the product. It then compiles as in the plain build, where ccache
+# has it already. Its heap memory is still guarded against the library's accesses.
+function(samedice_leave_unsanitized target)
+  if(SAMEDICE_SANITIZE STREQUAL "address,undefined")
+    get_target_property(options ${target} COMPILE_OPTIONS)
+    list(REMOVE_ITEM options ${SAMEDICE_SANITIZER_OPTIONS})
+    set_target_properties(${target} PROPERTIES COMPILE_OPTIONS "${options}")
+  endif()
+endfunction()
+
 # samedice_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [LABELS <label>...]
 #                   [BACK_END <a build of the library>])
 # One GoogleTest program, run as one CTest test. One labelled gpu is built, but run only by request.

@@ -8,6 +8,7 @@ add_library(test_support STATIC
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC GTest::gtest)
 target_compile_options(test_support PRIVATE -O2)
+samedice_leave_unsanitized(test_support)
 
 if(SAMEDICE_SIMT)
   add_subdirectory(simt)
@@ -38,6 +39,9 @@ foreach(name IN ITEMS
     random_cpu
     view)
   samedice_add_test(${name}_test SOURCES ${name}_test.cc LIBRARIES test_support LABELS core)
+  if(name MATCHES _cpu)
+    samedice_leave_unsanitized(${name}_test)
+  endif()
 endforeach()
 # The words at which a distribution could go wrong are too rare to reach through a seed.
 samedice_add_test(random_math_test SOURCES random_math_test.cc LABELS core)

@@ -21,6 +21,7 @@ add_library(acl_cases OBJECT
 target_include_directories(acl_cases PRIVATE ${headers})
 target_link_libraries(acl_cases PRIVATE test_support)
 target_compile_options(acl_cases PRIVATE -O1)
+samedice_leave_unsanitized(acl_cases)
 samedice_add_test(acl_test SOURCES $<TARGET_OBJECTS:acl_cases> LIBRARIES samedice::acl test_support
                   LABELS acl)
 set(on_gpu ENVIRONMENT SAMEDICE_ACL_DEVICE=cuda)

@@ -39,6 +39,7 @@ foreach(name IN ITEMS
   add_library(${name}_cases OBJECT ${name}_test.cc)
   target_link_libraries(${name}_cases PRIVATE test_support)
   target_compile_options(${name}_cases PRIVATE -O1)
+  samedice_leave_unsanitized(${name}_cases)
   samedice_add_test(${name}_test SOURCES $<TARGET_OBJECTS:${name}_cases> LIBRARIES on_cpu
                     LABELS core)
   samedice_add_gpu_programs(${name} $<TARGET_OBJECTS:${name}_cases>)
@@ -50,6 +51,9 @@ foreach(name IN ITEMS
     softmax_gpu
 )
   samedice_add_gpu_programs(${name} ${name}_test.cc)
+  if(SAMEDICE_SIMT)
+    samedice_leave_unsanitized(${name}_simt)
+  endif()
 endforeach()
 
 # What only the harness can see, such as memory traffic.
@@ -60,6 +64,7 @@ foreach(name IN ITEMS
   if(SAMEDICE_SIMT)
     samedice_add_test(${name}_simt SOURCES ${name}_test.cc LIBRARIES on_simt
                       BACK_END samedice_simt LABELS simt)
+    samedice_leave_unsanitized(${name}_simt)
   endif()
 endforeach()
 

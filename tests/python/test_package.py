@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_info():
     assert info["version"] == sd.__version__
     assert info["isa"] in ("plain", "avx2", "avx512", "neon")
     assert info["threads"] >= 1
-    assert info["cuda"] is False
+    assert info["cuda"] is (b"softmax_kernel" in Path(_core.__file__).read_bytes())
 
 
 def test_a_build_without_simd_says_how_to_get_it(monkeypatch):
