@@ -12,10 +12,6 @@ constexpr int warps = threads / warp_lanes;
 
 int64_t blocks_for(int64_t count, int64_t per_block) { return math::ceil_div(count, per_block); }
 
-Walk<1> walk_of(const Dims& shape, const Dims& strides) {
-  return Walk(plan::Axes<1>(shape, {&strides}).joined<0>());
-}
-
 // ---- Converting rows
 
 constexpr int moves_per_thread = 4;
@@ -80,12 +76,7 @@ SAMEDICE_KERNEL(threads, 4) void gather_kernel(SAMEDICE_CONSTANT Gather gather) 
   const int64_t row = int64_t{block_index()} * threads + thread_index();
   if (row >= gather.count) return;
   const int64_t at = gather.walk.offsets(gather.first + row).of[0];
-  const auto as = [&](auto type) -> int64_t {
-    return load(static_cast<const decltype(type)*>(gather.from) + at);
-  };
-  store(gather.to + row, gather.dtype == DType::i64   ? as(int64_t{})
-                         : gather.dtype == DType::i32 ? as(std::int32_t{})
-                                                      : as(std::uint8_t{}));
+  store(gather.to + row, load_index(gather.from, gather.dtype, at));
 }
 
 // ---- The bias's gradient

@@ -33,16 +33,11 @@ SAMEDICE_DEVICE void store_packet(T* to, const Packet<T>& packet) {
   store(reinterpret_cast<Packet<T>*>(to), packet);
 }
 
-// The packet that starts at any element of `shared`, which is aligned and has a packet of slack.
-// Two wide reads and some shifts cost less than narrow ones, which would meet in the same banks.
-template <class T>
-SAMEDICE_DEVICE Packet<T> packet_from(const T* shared, int first) {
-  using Words = Packet<std::uint32_t>;
-  const unsigned bytes = first * sizeof(T);
-  const Words* at = reinterpret_cast<const Words*>(shared) + bytes / 16;
-  Words low = at[0];
-  if (bytes % 16 == 0) return math::bit_cast<Packet<T>>(low);
-  const Words high = at[1];
+using RawPacket = Packet<std::uint32_t>;
+
+// The 16 bytes that start `bytes` into `low` and go on in `high`. Selections, because registers
+// cannot be indexed.
+SAMEDICE_DEVICE RawPacket packet_across(RawPacket low, const RawPacket& high, unsigned bytes) {
   std::uint32_t w[8];
   SAMEDICE_UNROLL
   for (int i = 0; i < 4; ++i) w[i] = low.values[i], w[i + 4] = high.values[i];
@@ -50,12 +45,24 @@ SAMEDICE_DEVICE Packet<T> packet_from(const T* shared, int first) {
   for (int i = 0; i < 6; ++i) w[i] = (bytes & 8) != 0 ? w[i + 2] : w[i];
   SAMEDICE_UNROLL
   for (int i = 0; i < 5; ++i) w[i] = (bytes & 4) != 0 ? w[i + 1] : w[i];
-  const unsigned shift = sizeof(T) < 4 ? bytes % 4 * 8 : 0;
   SAMEDICE_UNROLL
   for (int i = 0; i < 4; ++i) {
-    low.values[i] = static_cast<std::uint32_t>((std::uint64_t{w[i + 1]} << 32 | w[i]) >> shift);
+    low.values[i] =
+        static_cast<std::uint32_t>((std::uint64_t{w[i + 1]} << 32 | w[i]) >> bytes % 4 * 8);
   }
-  return math::bit_cast<Packet<T>>(low);
+  return low;
+}
+
+// The packet that starts at any element of `shared`, which is aligned and has a packet of slack.
+// Two wide reads and some shifts cost less than narrow ones, which would meet in the same banks.
+template <class T>
+SAMEDICE_DEVICE Packet<T> packet_from(const T* shared, int first) {
+  const unsigned bytes = first * sizeof(T);
+  const RawPacket* at = reinterpret_cast<const RawPacket*>(shared) + bytes / 16;
+  const RawPacket low = at[0];
+  if (bytes % 16 == 0) return math::bit_cast<Packet<T>>(low);
+  const RawPacket high = at[1];
+  return math::bit_cast<Packet<T>>(packet_across(low, high, bytes % 16));
 }
 
 // NaN only if all of them are.

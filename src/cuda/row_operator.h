@@ -105,7 +105,7 @@ class RowOperator {
     for (int k = 0; k < tensor_count; ++k) {
       if (!views[k]) continue;
       tensors_[k] = {const_cast<void*>(views[k]->data), views[k]->dtype,
-                     Walk(plan::Axes<1>(row_shape, {&views[k]->strides}).joined<0>())};
+                     walk_of(row_shape, views[k]->strides)};
     }
   }
 

@@ -79,26 +79,37 @@ class Walk {
   std::int64_t strides_[max_rank][N]{};
 };
 
+inline Walk<1> walk_of(const Dims& shape, const Dims& strides) {
+  return Walk(plan::Axes<1>(shape, {&strides}).joined<0>());
+}
+
+template <class Visit>
+SAMEDICE_DEVICE auto visit_floating(DType dtype, const Visit& visit) {
+  if (dtype == DType::bf16) return visit(BFloat16{});
+  if (dtype == DType::f32) return visit(float{});
+  return dtype == DType::f16 ? visit(Float16{}) : visit(double{});
+}
+
 // Element `offset` of a tensor whose floating type is known only at run time.
 template <class Real, bool cached = false>
 SAMEDICE_DEVICE Real load_as(const void* data, DType dtype, std::int64_t offset) {
-  const auto as = [=](auto type) {
-    const auto* from = static_cast<const decltype(type)*>(data) + offset;
+  return visit_floating(dtype, [=]<class T>(T) {
+    const T* from = static_cast<const T*>(data) + offset;
     return static_cast<Real>(widen(cached ? load_cached(from) : load(from)));
-  };
-  if (dtype == DType::f32) return as(float{});
-  if (dtype == DType::bf16) return as(BFloat16{});
-  return dtype == DType::f16 ? as(Float16{}) : as(double{});
+  });
 }
 
 template <class Real>
 SAMEDICE_DEVICE void store_as(void* data, DType dtype, std::int64_t offset, Real value) {
-  const auto as = [=](auto type) {
-    store(static_cast<decltype(type)*>(data) + offset, narrow<decltype(type)>(value));
-  };
-  if (dtype == DType::f32) return as(float{});
-  if (dtype == DType::bf16) return as(BFloat16{});
-  return dtype == DType::f16 ? as(Float16{}) : as(double{});
+  visit_floating(dtype,
+                 [=]<class T>(T) { store(static_cast<T*>(data) + offset, narrow<T>(value)); });
+}
+
+// The same for an index target, which is i64, i32 or u8.
+SAMEDICE_DEVICE std::int64_t load_index(const void* data, DType dtype, std::int64_t offset) {
+  if (dtype == DType::i64) return load(static_cast<const std::int64_t*>(data) + offset);
+  if (dtype == DType::i32) return load(static_cast<const std::int32_t*>(data) + offset);
+  return load(static_cast<const std::uint8_t*>(data) + offset);
 }
 
 }  // namespace samedice::cuda

@@ -15,7 +15,7 @@ class Targets {
       : dtype_(plan.target.dtype), classes_(plan.total_classes), ignore_index_(plan.ignore_index) {
     if (!plan.probabilities) {
       data_ = plan.target.data;
-      walk_ = Walk(plan::Axes<1>(plan.row_shape, {&plan.target.strides}).joined<0>());
+      walk_ = walk_of(plan.row_shape, plan.target.strides);
     }
     if (!plan.weight) return;
     weights_ = plan.weight->data;
@@ -26,11 +26,7 @@ class Targets {
   // The class, or one of the constants in math/targets.h.
   SAMEDICE_DEVICE std::int64_t of(std::int64_t row) const {
     if (data_ == nullptr) return math::target_is_soft;
-    const std::int64_t at = walk_.offsets(row).of[0];
-    const std::int64_t value =
-        dtype_ == DType::i64   ? load(static_cast<const std::int64_t*>(data_) + at)
-        : dtype_ == DType::i32 ? load(static_cast<const std::int32_t*>(data_) + at)
-                               : load(static_cast<const std::uint8_t*>(data_) + at);
+    const std::int64_t value = load_index(data_, dtype_, walk_.offsets(row).of[0]);
     return math::classify_target(value, classes_, ignore_index_);
   }
 

@@ -10,8 +10,6 @@
 
 namespace samedice::cuda {
 
-using RawPacket = Packet<std::uint32_t>;
-
 // One warp's copy of a tile. After each piece come 16 bytes, which spread the pieces over the
 // banks and tell the other lanes how to move it.
 struct SharedTile {
@@ -82,13 +80,6 @@ SAMEDICE_DEVICE auto visit_word(int bytes, const Visit& visit) {
   if (bytes == 4) return visit(std::uint32_t{});
   if (bytes == 2) return visit(std::uint16_t{});
   return bytes == 8 ? visit(std::uint64_t{}) : visit(std::uint8_t{});
-}
-
-template <class Visit>
-SAMEDICE_DEVICE auto visit_floating(DType dtype, const Visit& visit) {
-  if (dtype == DType::bf16) return visit(BFloat16{});
-  if (dtype == DType::f32) return visit(float{});
-  return dtype == DType::f16 ? visit(Float16{}) : visit(double{});
 }
 
 namespace tile_detail {
@@ -172,21 +163,7 @@ struct Straddle {
     if (shift != 0) high = load_cached(from + 1);
   }
 
-  SAMEDICE_DEVICE RawPacket cut() const {
-    // Selections, because registers cannot be indexed.
-    std::uint32_t w[6];
-    const auto word = [&](int i) { return i < 4 ? low.values[i & 3] : high.values[i & 3]; };
-    SAMEDICE_UNROLL
-    for (int i = 0; i < 6; ++i) w[i] = (shift & 8) != 0 ? word(i + 2) : word(i);
-    SAMEDICE_UNROLL
-    for (int i = 0; i < 5; ++i) w[i] = (shift & 4) != 0 ? w[i + 1] : w[i];
-    RawPacket result;
-    SAMEDICE_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      result.values[i] = (shift & 2) != 0 ? w[i] >> 16 | w[i + 1] << 16 : w[i];
-    }
-    return result;
-  }
+  SAMEDICE_DEVICE RawPacket cut() const { return packet_across(low, high, shift); }
 };
 
 SAMEDICE_DEVICE void fetch_loose(const Operand& tensor, SharedTile tile, std::uint32_t pieces) {
