@@ -3,6 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(samedice_ascendc SHARED
   src/buffer.cc
+  src/fault.cc
   src/launch.cc
   src/philox_random.cc
   src/pipe.cc

@@ -10,14 +10,16 @@ set_tests_properties(ascendc_refuses_a_gpu PROPERTIES
   ENVIRONMENT SAMEDICE_ACL_DEVICE=cuda PASS_REGULAR_EXPRESSION "PASSED  . 1 test" LABELS ascendc)
 
 samedice_check_headers(ascendc_headers DIRECTORY ${headers} CXX_ONLY LABELS ascendc)
-samedice_check_exports(ascendc_exports LIBRARY samedice_ascendc ALLOW "^_ZN8samedice7ascendc"
-                       LABELS ascendc)
+samedice_check_exports(ascendc_exports LIBRARY samedice_ascendc
+                       ALLOW "^_ZN8samedice7ascendc6detail[0-9]+[a-z]" LABELS ascendc)
 
 set(example ${PROJECT_SOURCE_DIR}/examples/ascendc/uniform.cc)
 set(six_numbers "^0.31179297 0.82634127 0.68494558 ... 0.10521233 0.29894042 0.96700084$")
-# As C++11, so that the templates are known to work there and not only to parse.
+# As C++11, so that the templates are known to work there and not only to parse, and with
+# libstdc++'s other std::string. ascendc_installed builds it with the usual one.
 add_executable(ascendc_example ${example})
 target_link_libraries(ascendc_example PRIVATE samedice::ascendc)
+target_compile_definitions(ascendc_example PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
 set_target_properties(ascendc_example PROPERTIES CXX_STANDARD 11)
 samedice_check_output(ascendc_example PROGRAM ascendc_example MATCHES ${six_numbers} LABELS ascendc)
 samedice_check_installed(ascendc SOURCE ${example} MATCHES ${six_numbers} LIBRARIES samedice_ascendc)

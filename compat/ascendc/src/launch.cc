@@ -1,39 +1,16 @@
-#include "samedice_ascendc/launch.h"
-
 #include <dlfcn.h>
 
 #include <atomic>
 #include <mutex>
-#include <new>
+#include <string>
 #include <utility>
 
 #include "common/report.h"
 #include "fault.h"
 #include "samedice/info.h"
+#include "samedice_ascendc/detail.h"
 
-namespace samedice::ascendc {
-namespace detail {
-
-Block& this_block() {
-  thread_local Block block;
-  return block;
-}
-
-void record_fault(const char* call, const char* cause) noexcept {
-  Block& block = this_block();
-  // Later faults tend to follow from the first.
-  if (std::exchange(block.halted, true)) return;
-  try {
-    block.fault = std::string(call) + ": " + cause;
-  } catch (const std::bad_alloc&) {
-    block.fault = "out of memory";  // short enough to need no allocation
-  }
-  if (!block.launched) compat::report(block.fault.c_str());
-}
-
-int64_t block_index() noexcept { return this_block().index; }
-int64_t block_count() noexcept { return this_block().count; }
-
+namespace samedice::ascendc::detail {
 namespace {
 
 class Launch {
@@ -41,7 +18,8 @@ class Launch {
   Launch(std::int64_t blocks, const std::function<void()>& kernel)
       : blocks_(blocks), kernel_(kernel), faulted_block_(blocks) {}
 
-  Status run() {
+  // Returns the cause of the lowest block's fault, or "".
+  std::string run() {
     // The operators' own pool: private threads would compete with its spinning ones.
     if (blocks_ > 1 && info().threads > 1) {
 #pragma omp parallel
@@ -50,7 +28,7 @@ class Launch {
       run_blocks();
     }
     if (fault_.empty()) return {};
-    return {fault_ + " (in block " + std::to_string(faulted_block_) + ")"};
+    return fault_ + " (in block " + std::to_string(faulted_block_) + ")";
   }
 
  private:
@@ -80,46 +58,39 @@ class Launch {
 };
 
 constexpr int acl_invalid_param = 100000;
-constexpr int acl_uninitialized = 100001;
 constexpr int acl_no_context = 107002;
 
 // Looked up at run time, so that a kernel needs the ACL layer only if its host code uses it.
 int synchronize(void* stream) {
   const auto call = reinterpret_cast<int (*)(void*)>(dlsym(RTLD_DEFAULT, "aclrtSynchronizeStream"));
   const int status = call != nullptr ? call(stream) : 0;
-  const bool no_default_stream = status == acl_uninitialized || status == acl_no_context;
-  return stream == nullptr && no_default_stream ? 0 : status;
+  // With no context there is no default stream, and so nothing to wait for.
+  return stream == nullptr && status == acl_no_context ? 0 : status;
 }
 
 }  // namespace
 
+int64_t block_index() noexcept { return this_block().index; }
+int64_t block_count() noexcept { return this_block().count; }
+
+const char* run_kernel(int64_t blocks, const std::function<void()>& kernel) {
+  thread_local std::string fault;
+  try {
+    require_cpu_device();
+    if (blocks < 1) throw Fault("blocks is " + std::to_string(blocks) + "; it must be at least 1");
+    fault = Launch(blocks, kernel).run();
+  } catch (const std::exception& error) {
+    fault = std::string("launch: ") + error.what();
+  }
+  if (!fault.empty()) compat::report(fault.c_str());
+  return fault.c_str();
+}
+
 uint32_t launch_on_stream(int64_t blocks, void* stream,
                           const std::function<void()>& kernel) noexcept {
   if (const int status = synchronize(stream); status != 0) return status;
-  return guarded("launch", [&] { return launch(blocks, kernel).ok(); }) ? 0 : acl_invalid_param;
+  const bool ok = guarded("launch", [&] { return *run_kernel(blocks, kernel) == '\0'; });
+  return ok ? 0 : acl_invalid_param;
 }
 
-}  // namespace detail
-
-Status launch(int64_t blocks, const std::function<void()>& kernel) {
-  Status status;
-  try {
-    detail::require_cpu_device();
-    if (blocks < 1) {
-      throw detail::Fault("blocks is " + std::to_string(blocks) + "; it must be at least 1");
-    }
-    status = detail::Launch(blocks, kernel).run();
-  } catch (const std::exception& error) {
-    status.fault = std::string("launch: ") + error.what();
-  }
-  if (!status.ok()) compat::report(status.fault.c_str());
-  return status;
-}
-
-Status take_fault() {
-  detail::Block& block = detail::this_block();
-  block.halted = false;
-  return {std::exchange(block.fault, {})};
-}
-
-}  // namespace samedice::ascendc
+}  // namespace samedice::ascendc::detail

@@ -1,4 +1,5 @@
-// What the templates call in the library. Kernels do not use it themselves.
+// What the templates call in the library. Kernels do not use it themselves. No std::string may
+// cross here: its layout follows _GLIBCXX_USE_CXX11_ABI, which each program sets for itself.
 #pragma once
 
 #include <cstdint>
@@ -33,6 +34,12 @@ struct Global {
 
 int64_t block_index() noexcept;
 int64_t block_count() noexcept;
+
+// These two return a fault's cause, or "". It is valid until the thread's next call of the same
+// one.
+const char* run_kernel(int64_t blocks, const std::function<void()>& kernel);
+const char* clear_fault() noexcept;
+
 uint32_t launch_on_stream(int64_t blocks, void* stream,
                           const std::function<void()>& kernel) noexcept;
 

@@ -20,16 +20,14 @@ struct Status {
   bool ok() const { return fault.empty(); }
 };
 
-#pragma GCC visibility push(default)
-
 // Calls `kernel` once for each block, on as many threads as samedice may use, and waits for all of
 // them. The status holds the first fault of the lowest block that had one.
-Status launch(int64_t blocks, const std::function<void()>& kernel);
+inline Status launch(int64_t blocks, const std::function<void()>& kernel) {
+  return {detail::run_kernel(blocks, kernel)};
+}
 
 // Returns and clears the fault of a kernel that this thread called as a plain function.
-Status take_fault();
-
-#pragma GCC visibility pop
+inline Status take_fault() { return {detail::clear_fault()}; }
 
 namespace detail {
 
