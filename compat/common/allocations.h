@@ -2,9 +2,6 @@
 // named.
 #pragma once
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -14,14 +11,22 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
+#include "common/host_memory.h"
 
 namespace samedice::compat {
 
 enum class MemoryKind { device, pinned };
+
+struct MemorySource {
+  void* (*allocate)(std::size_t bytes);  // null when memory has run out
+  void (*free)(void* memory);
+  // If set, is told of bytes that stay allocated but will not be used again.
+  void (*retire)(char* first, std::size_t bytes) = nullptr;
+};
+
+inline constexpr MemorySource host_source{host_memory::allocate, std::free, host_memory::retire};
 
 // Thread-safe. Problems come back as text worded to follow the argument's name.
 class Allocations {
@@ -34,38 +39,25 @@ class Allocations {
     bool freed;
   };
 
-  // Memory that the host may be unable to touch. `allocate` gives null when it has run out.
-  struct Source {
-    void* (*allocate)(std::size_t bytes);
-    void (*free)(void* memory);
-  };
-
-  // Aligned to 512 bytes or more. Null when memory has run out.
-  void* allocate(std::size_t bytes, MemoryKind kind) {
+  // Null when memory has run out.
+  void* allocate(std::size_t bytes, MemoryKind kind, const MemorySource& source) {
     // Refused here because a sanitizer's allocator would abort instead.
-    if (bytes > largest_block) return nullptr;
-    const bool huge = bytes >= 2 * huge_page;
-    void* address = nullptr;
-    if (posix_memalign(&address, huge ? huge_page : 512, bytes + guard) != 0) return nullptr;
-    Memory memory(static_cast<char*>(address), std::free);
-#ifdef MADV_HUGEPAGE
-    if (huge) madvise(address, bytes, MADV_HUGEPAGE);
-#endif
-    poison(memory.get() + bytes, guard);
-    return add(std::move(memory), bytes, kind, true);
-  }
-
-  void* allocate(std::size_t bytes, MemoryKind kind, const Source& source) {
     if (bytes > largest_block) return nullptr;
     Memory memory(static_cast<char*>(source.allocate(bytes + guard)), source.free);
     if (!memory) {
       forget_freed();
       memory.reset(static_cast<char*>(source.allocate(bytes + guard)));
     }
-    return memory ? add(std::move(memory), bytes, kind, false) : nullptr;
+    if (!memory) return nullptr;
+    if (source.retire != nullptr) source.retire(memory.get() + bytes, guard);
+    const std::lock_guard lock(mutex_);
+    const Block block{memory.get(), bytes, kind, ++serial_, false};
+    blocks_.emplace(number(block.base), Entry{block, std::move(memory), source});
+    if (kind == MemoryKind::device) device_bytes_ += bytes;
+    return block.base;
   }
 
-  // Gives back the room that a Source's freed blocks still take.
+  // Gives back the room that freed blocks still take.
   void forget_freed() {
     const std::lock_guard lock(mutex_);
     while (!freed_.empty()) forget_oldest();
@@ -80,14 +72,23 @@ class Allocations {
                  ? "points into an allocation, not at its start"
                  : "was not allocated by this runtime, or has already been freed";
     }
-    Block& block = found->second.block;
+    const Block& block = found->second.block;
     if (block.freed) return "has already been freed (a double free)";
     if (block.kind != kind) {
       return block.kind == MemoryKind::device ? "is device memory, not pinned host memory"
                                               : "is pinned host memory, not device memory";
     }
-    quarantine(block, found->second.ordinary);
+    quarantine(found->second);
     return std::nullopt;
+  }
+
+  void release_all() {
+    const std::lock_guard lock(mutex_);
+    std::vector<Entry*> live;  // listed first, since quarantine() erases other entries
+    for (auto& [address, entry] : blocks_) {
+      if (!entry.block.freed) live.push_back(&entry);
+    }
+    for (Entry* entry : live) quarantine(*entry);
   }
 
   // The live or recently freed block that `address` points into, or just past.
@@ -134,11 +135,10 @@ class Allocations {
   struct Entry {
     Block block;
     Memory memory;
-    bool ordinary;  // not from a Source
+    MemorySource source;
   };
 
   static constexpr std::size_t largest_block = std::size_t{1} << 39;
-  static constexpr std::size_t huge_page = std::size_t{2} << 20;
   // Owned but not usable, so that a pointer just past a block is still known to belong to it.
   static constexpr std::size_t guard = 64;
   static constexpr std::size_t quarantine_blocks = 1024;
@@ -146,20 +146,6 @@ class Allocations {
 
   static std::uintptr_t number(const void* address) {
     return reinterpret_cast<std::uintptr_t>(address);
-  }
-
-  static void poison([[maybe_unused]] char* first, [[maybe_unused]] std::size_t bytes) {
-#ifdef __SANITIZE_ADDRESS__
-    ASAN_POISON_MEMORY_REGION(first, bytes);
-#endif
-  }
-
-  void* add(Memory memory, std::size_t bytes, MemoryKind kind, bool ordinary) {
-    const std::lock_guard lock(mutex_);
-    const Block block{memory.get(), bytes, kind, ++serial_, false};
-    blocks_.emplace(number(block.base), Entry{block, std::move(memory), ordinary});
-    if (kind == MemoryKind::device) device_bytes_ += bytes;
-    return block.base;
   }
 
   const Block* holder(const void* address) const {
@@ -170,20 +156,16 @@ class Allocations {
   }
 
   // A freed block keeps its addresses for a while. Were they reused at once, a stale pointer
-  // could not be told from a good one. The pages of a large ordinary block go back to the system
-  // now.
-  void quarantine(Block& block, bool ordinary) {
+  // could not be told from a good one.
+  void quarantine(Entry& entry) {
+    Block& block = entry.block;
     freed_.push_back(number(block.base));
     block.freed = true;
     freed_bytes_ += block.bytes;
     if (block.kind == MemoryKind::device) device_bytes_ -= block.bytes;
-    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    if (ordinary && block.bytes >= 16 * page) {
-      const std::size_t skip = -number(block.base) % page;
-      madvise(block.base + skip, (block.bytes - skip) / page * page, MADV_DONTNEED);
-    }
-    if (ordinary) poison(block.base, block.bytes);
-    const std::size_t always_kept = ordinary ? 1 : 0;
+    const auto retire = entry.source.retire;
+    if (retire != nullptr) retire(block.base, block.bytes);
+    const std::size_t always_kept = retire != nullptr ? 1 : 0;  // a retired block takes no room
     while (freed_.size() > quarantine_blocks ||
            (freed_.size() > always_kept && freed_bytes_ > quarantine_bytes)) {
       forget_oldest();

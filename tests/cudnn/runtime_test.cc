@@ -1,6 +1,10 @@
 // The stand-in for the CUDA runtime.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
 
 #include "support.h"
 
@@ -70,6 +74,24 @@ TEST_F(Runtime, MisusedMemoryIsNamed) {
   EXPECT_EQ(device, nullptr);
   EXPECT_OK(cudaFree(nullptr));
 }
+
+// A sanitizer's allocator keeps freed blocks itself, and aborts at the limit.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+TEST_F(Runtime, FreedMemoryCanBeHadAgainUnderALimit) {
+  constexpr std::size_t bytes = 256 << 20;
+  std::size_t pages = 0;
+  rlimit usual{};
+  ASSERT_TRUE(std::ifstream("/proc/self/statm") >> pages);
+  ASSERT_OK(getrlimit(RLIMIT_AS, &usual));
+  const rlimit room_for_one{pages * getpagesize() + bytes * 3 / 2, usual.rlim_max};
+  ASSERT_OK(setrlimit(RLIMIT_AS, &room_for_one));
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_OK(cudaMalloc(&device, bytes));
+    EXPECT_OK(cudaFree(device));
+  }
+  ASSERT_OK(setrlimit(RLIMIT_AS, &usual));
+}
+#endif
 
 TEST_F(Runtime, ResetReleasesEverything) {
   std::size_t available = 0;

@@ -1,7 +1,5 @@
 #include "device_memory.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 #include <string>
@@ -38,8 +36,8 @@ aclError allocate(const char* function, void** pointer, std::size_t bytes, Memor
   return guarded(function, [&] {
     require_pointer(pointer, "pointer", runtime_codes);
     context_in_effect();
-    void* block = gpu() != nullptr ? allocations().allocate(bytes, kind, gpu()->source(kind))
-                                   : allocations().allocate(bytes, kind);
+    const auto source = gpu() != nullptr ? gpu()->source(kind) : compat::host_source;
+    void* block = allocations().allocate(bytes, kind, source);
     if (block == nullptr) {
       throw Failure(ACL_ERROR_RT_MEMORY_ALLOCATION,
                     "out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
@@ -142,7 +140,7 @@ aclError aclrtGetMemInfo(aclrtMemAttr /*attribute*/, size_t* freeBytes, size_t* 
       *totalBytes = capacity.total;
       return;
     }
-    const auto total = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    const size_t total = samedice::compat::host_memory::total_bytes();
     *freeBytes = total - std::min(total, allocations().device_bytes());
     *totalBytes = total;
   });

@@ -18,7 +18,7 @@ class Gpu {
     std::size_t free, total;
   };
 
-  virtual compat::Allocations::Source source(compat::MemoryKind kind) const = 0;
+  virtual compat::MemorySource source(compat::MemoryKind kind) const = 0;
   virtual Capacity capacity() const = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes) const = 0;
   virtual void fill(void* to, int value, std::size_t bytes) const = 0;

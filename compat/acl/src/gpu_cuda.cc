@@ -50,7 +50,7 @@ void* allocate(std::size_t bytes) {
 
 class CudaGpu final : public Gpu {
  public:
-  compat::Allocations::Source source(compat::MemoryKind kind) const override {
+  compat::MemorySource source(compat::MemoryKind kind) const override {
     if (kind == compat::MemoryKind::device) {
       return {allocate<compat::MemoryKind::device>, [](void* memory) { cudaFree(memory); }};
     }

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "internals.h"
 #include "samedice/info.h"
 #include "state.h"
@@ -10,10 +8,6 @@ State& state() {
   // Never destroyed, because programs free device memory in their own static destructors.
   static State& instance = *new State;
   return instance;
-}
-
-std::size_t total_memory() {
-  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
 }
 
 namespace {
@@ -61,7 +55,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     require_device(device);
     // 8.0 is the first compute capability for which programs allow bfloat16.
     *not_null("prop", prop) = {.name = "samedice CPU stand-in",
-                               .totalGlobalMem = total_memory(),
+                               .totalGlobalMem = samedice::compat::host_memory::total_bytes(),
                                .major = 8,
                                .minor = 0,
                                .multiProcessorCount = samedice::info().threads,
@@ -87,9 +81,7 @@ cudaError_t cudaDeviceReset() {
     destroy_all(state().events);
     destroy_all(state().graphs);
     destroy_all(state().execs);
-    const std::lock_guard lock(state().mutex);
-    for (const auto& [block, kind] : state().blocks) (void)state().allocations.release(block, kind);
-    state().blocks.clear();
+    state().allocations.release_all();
   });
 }
 

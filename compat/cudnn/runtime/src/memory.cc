@@ -9,13 +9,8 @@ namespace {
 using compat::MemoryKind;
 
 void allocate(void** ptr, std::size_t size, MemoryKind kind) {
-  void* block = nullptr;
   not_null("ptr", ptr);
-  if (size > 0) {
-    const std::lock_guard lock(state().mutex);
-    block = state().allocations.allocate(size, kind);
-    if (block != nullptr) state().blocks.emplace(block, kind);
-  }
+  void* block = size > 0 ? state().allocations.allocate(size, kind, compat::host_source) : nullptr;
   // Not assigned, since `ptr` is usually a float** in disguise.
   std::memcpy(ptr, &block, sizeof block);
   if (size > 0 && block == nullptr) {
@@ -25,11 +20,9 @@ void allocate(void** ptr, std::size_t size, MemoryKind kind) {
 
 void release(void* ptr, MemoryKind kind) {
   if (ptr == nullptr) return;
-  const std::lock_guard lock(state().mutex);
   if (const auto problem = state().allocations.release(ptr, kind)) {
     throw Failure(cudaErrorInvalidValue, "ptr " + *problem);
   }
-  state().blocks.erase(ptr);
 }
 
 void require_memory(const char* name, const void* ptr, std::size_t count, bool on_device) {
@@ -119,7 +112,7 @@ cudaError_t cudaFreeHost(void* ptr) {
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
   return guarded(__func__, [&] {
     not_null("available", available);
-    *not_null("total", total) = total_memory();
+    *not_null("total", total) = samedice::compat::host_memory::total_bytes();
     *available = *total - std::min(*total, state().allocations.device_bytes());
   });
 }

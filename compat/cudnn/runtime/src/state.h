@@ -9,7 +9,6 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "common/allocations.h"
@@ -46,8 +45,7 @@ struct State {
   compat::Handles<const Graph> graphs{'g'};
   compat::Handles<const Graph> execs{'x'};
 
-  std::mutex mutex;  // guards `blocks`, and the members of every Stream, Event and Capture
-  std::unordered_map<void*, compat::MemoryKind> blocks;  // the live ones, for cudaDeviceReset
+  std::mutex mutex;  // guards the members of every Stream, Event and Capture
 };
 
 State& state();
@@ -71,7 +69,5 @@ std::shared_ptr<Stream> find_stream(cudaStream_t stream);
 void require_no_capture(cudaStream_t stream);
 // Runs `work` now, or adds it to the stream's capture.
 void submit(cudaStream_t stream, const std::function<void()>& work);
-
-std::size_t total_memory();
 
 }  // namespace samedice::cudart
