@@ -1,4 +1,8 @@
 // The stand-in for the CUDA runtime.
+extern "C" {  // as some programs include it
+#include <cudnn.h>
+}
+
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <sys/resource.h>
