@@ -40,7 +40,7 @@ TEST_F(NullReserve, BackwardMustMatchAForward) {
   EXPECT_TRUE(refused(cudnnDropoutBackward(handle, descriptor, smaller, x, smaller, dx, nullptr, 0),
                       "had 96 elements, not 16"));
   ASSERT_OK(cudnnSetDropoutDescriptor(descriptor, handle, 0.25F, nullptr, 0, 0));
-  EXPECT_TRUE(refused(backward(nullptr), "had a dropout of 0.5"));
+  EXPECT_TRUE(refused(backward(nullptr), "had a dropout of 0.5, not 0.25;"));
   ASSERT_OK(cudnnRestoreDropoutDescriptor(descriptor, handle, 0.5F, allocate(24), 24, 0));
   EXPECT_TRUE(refused(backward(nullptr), "other states"));
   ASSERT_OK(cudnnSetDropoutDescriptor(descriptor, handle, 0.5F, states, states_bytes, 1));

@@ -65,6 +65,7 @@ TEST_F(Refusals, BadSettingsLeaveTheDescriptorAlone) {
     for (const float p : {-0.1F, 1.1F, NAN}) {
       EXPECT_TRUE(refused(attach(descriptor, handle, p, states, 24, 1), "must be in [0, 1]"));
     }
+    EXPECT_TRUE(refused(attach(descriptor, handle, 1.0000001F, states, 24, 1), "is 1.0000001;"));
     EXPECT_TRUE(refused(attach(descriptor, handle, 0, states, 23, 1), "stateSizeInBytes is 23",
                         CUDNN_STATUS_INVALID_VALUE));
     EXPECT_TRUE(refused(attach(descriptor, handle, 0, allocate(8), 24, 1), "states runs past"));

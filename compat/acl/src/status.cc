@@ -1,6 +1,5 @@
 #include "status.h"
 
-#include <charconv>
 #include <cstdio>
 #include <new>
 
@@ -48,11 +47,6 @@ void require_pointer(const void* pointer, const char* name, Codes codes) {
 
 void refuse(const std::string& name, const std::string& value, const std::string& allowed) {
   throw Failure(ACLNN_ERR_PARAM_INVALID, name + " is " + value + "; it must be " + allowed);
-}
-
-std::string to_text(double value) {
-  char text[32];
-  return {text, std::to_chars(text, text + sizeof text, value).ptr};
 }
 
 }  // namespace samedice::acl

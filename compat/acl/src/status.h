@@ -8,6 +8,7 @@
 #include "acl/acl_base.h"
 #include "aclnn/acl_meta.h"
 #include "common/handles.h"
+#include "common/text.h"
 
 namespace samedice::acl {
 
@@ -49,8 +50,7 @@ void require_pointer(const void* pointer, const char* name, Codes codes);
 [[noreturn]] void refuse(const std::string& name, const std::string& value,
                          const std::string& allowed);
 
-// The shortest text that reads back as this number.
-std::string to_text(double value);
+using compat::to_text;
 
 // State that is never destroyed, because programs release their handles from static destructors.
 template <class T, auto... arguments>

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "common/text.h"
 #include "device.h"
 #include "handle.h"
 #include "states.h"
@@ -16,7 +17,7 @@ using DropoutDescriptors = Table<DropoutDescriptor>;
 DropoutDescriptor configured(DropoutDescriptor descriptor, float dropout, void* states,
                              std::size_t bytes, unsigned long long seed) {
   if (!(dropout >= 0 && dropout <= 1)) {
-    refuse("dropout is " + std::to_string(dropout) + "; it must be in [0, 1]");
+    refuse("dropout is " + compat::to_text(dropout) + "; it must be in [0, 1]");
   }
   descriptor.dropout = dropout;
   if (states == nullptr) return descriptor;

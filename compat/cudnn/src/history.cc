@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "common/text.h"
 #include "status.h"
 
 namespace samedice::cudnn {
@@ -41,8 +42,8 @@ Draw History::answer(const Call& call, bool captured) {
   const Call& forward = latest_->call;
   if (call.states != forward.states) need_reserve("the latest Forward used other states");
   if (call.dropout != forward.dropout) {
-    need_reserve("the latest Forward had a dropout of " + std::to_string(forward.dropout) +
-                 ", not " + std::to_string(call.dropout));
+    need_reserve("the latest Forward had a dropout of " + compat::to_text(forward.dropout) +
+                 ", not " + compat::to_text(call.dropout));
   }
   if (call.count != forward.count) {
     need_reserve("the latest Forward had " + std::to_string(forward.count) + " elements, not " +
