@@ -30,8 +30,8 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
   double label_smoothing = 0;       // in [0, 1], spread over all classes
   double z_loss = 0;                // the factor of lse^2, at least 0
-  double logit_scale = 1;           // above 0; applied before the soft cap
-  std::optional<double> softcap{};  // above 0: a logit x becomes softcap * tanh(x / softcap)
+  double logit_scale = 1;           // in [1e-18, 1e18]; applied before the soft cap
+  std::optional<double> softcap{};  // same range: a logit x becomes softcap * tanh(x / softcap)
   // Above 0. Divides every term under any reduction, in place of the mean's own divisors.
   std::optional<double> divisor{};
   int class_axis = -1;  // negative counts from the end
@@ -113,7 +113,7 @@ SAMEDICE_API void cross_entropy_summarize(const ConstView& logits, const ConstVi
                                           std::span<RowSummary> summaries,
                                           const CrossEntropyOptions& options = {});
 
-// Second half: loss and z_loss from summaries merged over all `classes`. Takes index targets.
+// Second half: loss, z_loss and lse from summaries merged over all `classes`. Takes index targets.
 SAMEDICE_API CrossEntropyResult cross_entropy_from_summaries(
     std::span<const RowSummary> summaries, const ConstView& target, std::int64_t classes,
     const CrossEntropyOutputs& outputs = {}, const CrossEntropyOptions& options = {});

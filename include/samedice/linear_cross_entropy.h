@@ -101,7 +101,7 @@ SAMEDICE_API void linear_cross_entropy_summarize(const LinearLogits& logits,
                                                  std::span<RowSummary> summaries,
                                                  const CrossEntropyOptions& options = {});
 
-// The same three for token statistics.
+// As the three above, for token statistics.
 SAMEDICE_API void linear_token_stats(const LinearLogits& logits, const ConstView& target,
                                      const TokenStatsOutputs& outputs,
                                      const TokenStatsOptions& options = {});

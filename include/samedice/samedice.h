@@ -1,4 +1,4 @@
-// The whole C++ API.
+// The whole C++ API, except cblas_multiply.h and cublas_multiply.h, which need those libraries.
 #pragma once
 
 #include "samedice/cross_entropy.h"
