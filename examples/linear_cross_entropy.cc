@@ -5,17 +5,14 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <random>
 #include <vector>
 
 int main() {
   constexpr std::int64_t tokens = 256, width = 64, classes = 5000;
-  std::mt19937 random(0);
-  std::normal_distribution<float> normal;
   std::vector<float> hidden(tokens * width), weight(classes * width), grad(classes * width);
   std::vector<std::int64_t> target(tokens);
-  for (float& value : hidden) value = normal(random);
-  for (std::int64_t& label : target) label = static_cast<std::int64_t>(random() % classes);
+  samedice::randn({hidden.data(), {tokens, width}}, {.seed = 0});
+  samedice::randint({target.data(), {tokens}}, 0, classes, {.seed = 0});
 
   const samedice::LinearLogits logits{.input = {hidden.data(), {tokens, width}},
                                       .weight = {weight.data(), {classes, width}},
