@@ -7,11 +7,13 @@ Run it on the GPU with `--device cuda --save gpu.pt`, then anywhere else with
 import argparse
 import contextlib
 import sys
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import samedice as sd
 import samedice.torch as st
 
 SEED = 0
@@ -39,17 +41,30 @@ def step(device: str, profile: str | None, dtype: torch.dtype = torch.float32) -
 
 def difference(a: dict[str, Tensor], b: dict[str, Tensor]) -> float:
     """Return the largest difference between two runs, relative to the size of its tensor."""
-    return max(float((a[name] - b[name]).norm() / b[name].norm()) for name in b)
+    each = [(a[name] - b[name]).norm() / b[name].norm() for name in a]
+    return float(torch.stack(each).max())  # Python's max would pass over a NaN
 
 
 def main() -> int:
     """Run as the arguments say; return 1 if two runs that should agree do not."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--device", default="cpu", help="where to run (default: cpu)")
     parser.add_argument("--replay", metavar="PROFILE", help="the device whose numbers to draw")
     parser.add_argument("--save", metavar="FILE", help="write this run's results")
-    parser.add_argument("--compare", metavar="FILE", help="compare them with a saved run's")
+    parser.add_argument(
+        "--compare", type=Path, metavar="FILE", help="compare them with a saved run's"
+    )
     arguments = parser.parse_args()
+    if arguments.compare and not arguments.compare.is_file():
+        parser.error(f"--compare is {arguments.compare}; it must be a file from --save")
+    if arguments.replay and not (arguments.save or arguments.compare):
+        parser.error("--replay needs --save or --compare")
+    try:
+        sd.Profile(arguments.replay or "portable")
+    except ValueError as error:
+        parser.error(str(error))
 
     if not (arguments.save or arguments.compare):
         # A GPU's masks depend on the element type, and the portable ones do not.
@@ -58,7 +73,7 @@ def main() -> int:
         print(f"float32 against float64, each with its own masks: {apart:.1e}")
         together = difference(step(arguments.device, "portable"), reference)
         print(f"float32 against float64, with the same masks:     {together:.1e}")
-        return int(together > TOLERANCE)
+        return 0 if together <= TOLERANCE else 1
 
     results = step(arguments.device, arguments.replay)
     if arguments.save:
@@ -67,7 +82,7 @@ def main() -> int:
         return 0
     found = difference(results, torch.load(arguments.compare, weights_only=True))
     print(f"largest relative difference from {arguments.compare}: {found:.1e}")
-    return int(found > TOLERANCE)
+    return 0 if found <= TOLERANCE else 1
 
 
 if __name__ == "__main__":

@@ -1,0 +1,43 @@
+"""The example's answers to bad input. test_torch_replay.py has its usual runs."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "compare_devices.py"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", [EXAMPLE.name, *line.split()])
+        return runpy.run_path(str(EXAMPLE))["main"]()
+
+    return run
+
+
+def test_a_nan_is_a_difference(run):
+    assert run("--replay h100 --save gpu.pt") == 0
+    saved = torch.load("gpu.pt")
+    saved["norm2.bias"][0] = torch.nan
+    torch.save(saved, "gpu.pt")
+    assert run("--replay h100 --compare gpu.pt") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("--replay h100", "needs --save or --compare"),
+        ("--replay h101 --save gpu.pt", "unknown profile"),
+        ("--compare missing.pt", "missing.pt"),
+    ],
+)
+def test_bad_arguments(run, capsys, line, words):
+    with pytest.raises(SystemExit, match="2"):
+        run(line)
+    assert words in capsys.readouterr().err
