@@ -1,10 +1,13 @@
 """The `samedice` command."""
 
+import gzip
 import io
 import json
 import os
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -73,6 +76,12 @@ def test_it_runs_as_a_module_with_numpy_alone(tmp_path):
     )
 
 
+def test_a_bfloat16_mask_needs_no_ml_dtypes(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    code, text = command("mask -p 0.25 --shape 8 --dtype bf16 --seed 0 --profile H200 -o out.npy")
+    assert (code, text) == (0, "wrote out.npy: bool [8] from h200; the next offset is 4\n")
+
+
 AT = {"seed": 7, "offset": 48, "profile": "h100"}
 X = sd.randn((6, 100), seed=0)
 
@@ -82,6 +91,8 @@ X = sd.randn((6, 100), seed=0)
     [
         ("-p 0.25 --shape 6,100", dropout(X)[0] != 0),
         ("-p 0.25 --shape 6x100 --dtype float16", dropout(X.astype("f2"))[0] != 0),
+        ("-p 0.25 --shape 6x100 --dtype torch.float16", dropout(X.astype("f2"))[0] != 0),
+        ("--op rand --shape 9 --dtype f16", sd.rand(9, dtype="float16", **AT)),
         ("-p 0.25 --shape 600 --packed --inplace", dropout(X, bernoulli_noise=True)[1]),
         ("-p 0.25 --shape 2,9 --global-shape 6,100 --origin 1,3", dropout(X)[0][1:3, 3:12] != 0),
         ("-p 0.25 --input x.npy", dropout(X)[0]),
@@ -112,12 +123,26 @@ def test_mask(command, line, expected):
         ("--op rand --shape 4 -p 0", "does not apply"),
         ("--op randint --shape 4 --high 1.5", "--high is '1.5'"),
         ("-p 0.1 --shape 4 --origin 0", "go together"),
+        ("-p 0.1 --shape 1,000,000", "list of sizes"),
+        ("--op rand --shape 4000000000,4000000000", "below 2^60"),
+        ("-p 0.1 --shape 1,1,1,1,1,1,1,1,1", "--shape has 9 dimensions"),
+        ("-p 0.1 --shape 4 --global-shape 4,4 --origin 0,0", "--global-shape is [4, 4]"),
+        ("--op rand --shape 4 --dtype float", "'float' is not one of float32"),
+        ("-p 0.1 --shape 4 --dtype bool", "--dtype is bool"),
+        ("-p 0.1 --shape 4 --key x", "--key needs --input"),
+        ("-p 0.1 --shape 4 --packed -o out.bin", "only .npy"),
         ("-p 0.1 --shape 4 -o missing/out.npy", "No such file"),
     ],
 )
 def test_mask_with_bad_arguments(command, line, words):
     code, text = command(f"mask -o out.npy --seed 0 {line}")
     assert (code, words in text, os.listdir()) == (2, True, []), text
+
+
+def test_mask_takes_no_raw_file_for_its_input(command):
+    X.tofile("x.bin")
+    code, text = command("mask -p 0.1 --seed 0 --input x.bin --dtype float32 -o out.npy")
+    assert (code, "type and shape are unknown" in text) == (2, True), text
 
 
 def test_identify_reads_every_format(identify):
@@ -134,23 +159,69 @@ def test_identify_reads_every_format(identify):
     safetensors.torch.save_file({"mask": tensor != 0, "x": tensor}, "both.safetensors")
     bits.tofile("bits.bin")
     for line in (
-        *(
-            "out.npy",
-            "mask.npy",
-            "bytes.npy",
-            "bits.npy",
-            "words.npy --packed",
-            "both.npz --key out",
-        ),
-        *(
-            "out.pt",
-            "nested.pt",
-            "both.safetensors --key mask",
-            "bits.bin",
-            f"bits.bin --shape {N}",
-        ),
+        "out.npy",
+        "mask.npy",
+        "bytes.npy",
+        "bits.npy",
+        "words.npy --packed",
+        "both.npz --key out",
+        "out.pt",
+        "nested.pt",
+        "both.safetensors --key mask",
+        "bits.bin",
+        f"bits.bin --shape {N}",
     ):
         assert identify(line) == [(48, H100)], line
+
+
+@pytest.mark.parametrize("dtype", ["f2", ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda out: out.astype("f4"),
+        lambda out: out.astype("f8"),
+        lambda out: out.astype(np.longdouble),
+        lambda out: (out != 0) / np.float32(0.75),
+        lambda out: (out != 0) * np.uint8(255),
+    ],
+)
+def test_identify_takes_a_16_bit_tensor_that_was_converted_for_saving(identify, dtype, convert):
+    np.save("out.npy", convert(dropout(X.astype(dtype))[0]))
+    assert identify("out.npy --profile h200") == [(48, ["h200"])]
+
+
+def test_a_type_that_the_values_show_rules_out_kernels(identify):
+    np.save("out.npy", dropout(X.ravel()[2:-2])[0])  # misaligned, which only a GPU minds
+    assert identify("out.npy --profile h20 --profile ascend-950") == [(48, ["h20"])]
+
+
+def test_the_input_gives_the_order_in_memory_that_a_dump_has_lost(command, identify):
+    torch.save(torch.from_numpy(X).view(2, 10, 10, 3).permute(0, 3, 1, 2), "x.pt")
+    command("mask --input x.pt -p 0.25 --seed 7 --offset 48 --profile h100 -o out.npy")
+    code, text = command("identify out.npy -p 0.25 --seed 7 --offsets 50 --profile h100")
+    assert (code, "permuted in memory" in text) == (1, True), text
+    assert identify("out.npy --profile h100 --input x.pt") == [(48, ["h100"])]
+
+
+KEPT = dropout(np.ones(4000, "f4"))[0] != 0
+
+
+@pytest.mark.parametrize(
+    ("dump", "p", "words"),
+    [
+        (~KEPT, 0.25, "a mask is 1 where kept"),
+        (dropout(np.ones(4000, "f4"), p=0.5)[0] == 0, 0.5, "a mask is 1 where kept"),
+        (KEPT, 0.75, "p is the probability of dropping"),
+        (KEPT, 0.26, "a smaller p"),
+        (KEPT, 0.24, "a larger p"),
+        (np.packbits(KEPT), 0.25, "bitorder='little'"),
+        (KEPT.astype("f4").view("u1"), 0.1, "raw values need numpy.save"),
+    ],
+)
+def test_identify_names_the_likely_mistake(command, dump, p, words):
+    np.save("dump.npy", dump)
+    code, text = command(f"identify dump.npy -p {p} --seed 7 --offsets 20")
+    assert (code, words in text, "--input" in text) == (1, True, False), text
 
 
 @pytest.mark.parametrize(
@@ -242,11 +313,30 @@ def test_unsuitable_files_get_the_cause(command):
     for name, values in arrays.items():
         np.save(name, values)
     for name, data in {"x.csv": b"0,1\n", "short.bin": b"\7" * 9, "nothing.bin": b""}.items():
-        with open(name, "wb") as file:
-            file.write(data)
+        Path(name).write_bytes(data)
     np.savetxt("text.dat", np.eye(5), newline="\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        Path(encoding).write_text("True\tFalse\n" * 50, encoding)
+    Path("pointer.safetensors").write_text("oid sha256:" + "0" * 64)
+    saved = Path("x.npy").read_bytes()
+    Path("crlf.npy").write_bytes(saved.replace(b"\n", b"\r\n"))
+    Path("x.npy.gz").write_bytes(gzip.compress(saved))
+    with zipfile.ZipFile("other.zip", "w") as archive:
+        archive.write("x.pt")
+    torch.save(torch.ones(2), "protocol.pt", pickle_protocol=4)
     for line, words in {
-        "text.dat": "numbers as text",
+        "text.dat": "is text",
+        "text.dat --packed": "is text",
+        "utf-8-sig": "is text",
+        "utf-16": "is text",
+        "pointer.safetensors": "is text, which starts b'oid sha256",
+        "crlf.npy": "longer than its shape",
+        "x.npy.gz": "gunzip",
+        "other.zip": "unpack it",
+        "protocol.pt": "pickle_protocol",
+        "x.npy --input short.bin": "type and shape are unknown",
+        "x.npy --input-key x": "needs --input",
+        "x.npy --first-offset -4": "--first-offset is -4",
         "objects.npy": "could run code",
         "objects.pt": "could run code",
         "two.pt": "--key (or --input-key): a, b",
@@ -270,6 +360,14 @@ def test_unsuitable_files_get_the_cause(command):
         code, text = command(f"identify -p 0.25 --seed 7 {line}")
         assert (code, words in text) == (2, True), text
     assert not os.path.exists("ran")
+
+
+def test_a_pipe_is_refused_by_name(command):
+    ends = os.pipe()
+    code, text = command(f"identify -p 0.25 --seed 7 /dev/fd/{ends[0]}")
+    for end in ends:
+        os.close(end)
+    assert (code, f"/dev/fd/{ends[0]} is a pipe" in text) == (2, True), text
 
 
 def test_damaged_files_never_crash_it(command):

@@ -9,7 +9,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -19,18 +19,20 @@ import numpy as np
 from samedice._arrays import Array
 
 _T = TypeVar("_T")
-RAW_SUFFIXES = ("", ".bin", ".bits", ".dat", ".mask", ".raw")
+RAW_SUFFIXES = (".bin", ".bits", ".dat", ".mask", ".raw")
+FORMAT_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 # A search takes several bytes of memory for each element, and a small file can claim any number.
 MOST_ELEMENTS = 1 << 31
 _MOST_TORCH_BYTES = 16 << 30
 _MOST_HEADER_BYTES = 100_000_000  # as in the safetensors library
 _MOST_ENTRIES = 1_000_000
-_NUMBERS = re.compile(rb"[-+.,;\[\]\deE\s]{32,}")
+# In UTF-8 or UTF-16. Packed bits practically never start with so many printable bytes.
+_TEXT = re.compile(rb"(\xef\xbb\xbf)?[\s -~]{32,}|\xff\xfe([\s -~]\0){16,}")
 
 
 @dataclass(frozen=True)
 class Dump:
-    """A tensor. bfloat16 values are held as float32, and a raw file's bytes as uint8."""
+    """A tensor. bfloat16 values are held as float32, and a "raw" file's bytes as uint8."""
 
     values: Array
     dtype: str
@@ -83,15 +85,20 @@ def _npy(file: IO[bytes]) -> Dump:
         raise _Unusable(f"has a truncated or damaged .npy header: {error}") from None
     if dtype.hasobject:
         raise _Unusable("holds pickled Python objects, which could run code; save a plain array")
-    bfloat16 = (
-        dtype.kind == "V" and dtype.itemsize == 2 and not dtype.names
-    )  # as ml_dtypes saves it
+    # That is how ml_dtypes saves it.
+    bfloat16 = dtype.kind == "V" and dtype.itemsize == 2 and not dtype.names
     if not (bfloat16 or dtype.kind in "biuf"):
         raise _Unusable(f"holds {dtype}; it must hold real numbers or booleans")
     if min(shape, default=0) < 0:
         raise _Unusable(f"has a damaged .npy header: the shape is {shape}")
     code = "bfloat16" if bfloat16 else dtype.str
-    return _from_file(file, code, list(shape), "F" if fortran else "C")
+    dump = _from_file(file, code, list(shape), "F" if fortran else "C")
+    if file.read(1):
+        raise _Unusable(
+            f"is longer than its shape {list(shape)} needs: it holds several arrays, or is "
+            "damaged, as by a copy in text mode"
+        )
+    return dump
 
 
 _SAFETENSORS_TYPES = {
@@ -114,11 +121,8 @@ def _safetensors(file: IO[bytes], key: str | None) -> Dump:
         header = json.loads(file.read(start - 8))
         header.pop("__metadata__", None)
         entry = _choose(header, key)
-        dtype, shape, (begin, end) = (
-            str(entry["dtype"]),
-            list(entry["shape"]),
-            entry["data_offsets"],
-        )
+        dtype, shape = str(entry["dtype"]), list(entry["shape"])
+        begin, end = entry["data_offsets"]
         if not all(type(number) is int and number >= 0 for number in (*shape, begin, end - begin)):
             raise ValueError("a size is not a whole number")
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -156,7 +160,9 @@ def _torch(file: IO[bytes], key: str | None) -> Dump:
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             problem = "holds pickled Python objects, which could run code; save plain tensors"
         elif "not in the zipfile format" in str(error):
-            problem = "is truncated, or from before PyTorch 1.6 and not safe to load; save it again"
+            problem = "is truncated, or is not in the format of torch.save since PyTorch 1.6"
+        elif "Unsupported operand" in str(error):
+            problem = "is truncated or damaged, or has a pickle_protocol that is not safe to load"
         else:
             reason = (str(error) or type(error).__name__).splitlines()[0].split(". ")[0]
             problem = f"is truncated or damaged, or is not from torch.save: {reason}"
@@ -185,6 +191,8 @@ def _zip(file: IO[bytes], key: str | None) -> Dump:
             if arrays:
                 with archive.open(_choose(arrays, key)) as member:
                     return _npy(member)
+            if not any(name.endswith("data.pkl") for name in names):
+                raise _Unusable("is an archive from neither numpy.savez nor torch.save; unpack it")
             if (size := sum(each.file_size for each in archive.infolist())) > _MOST_TORCH_BYTES:
                 raise _Unusable(f"unpacks to {size} bytes; a PyTorch file may have at most 16 GiB")
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
@@ -193,20 +201,30 @@ def _zip(file: IO[bytes], key: str | None) -> Dump:
     return _torch(file, key)
 
 
-def _reader(head: bytes, suffix: str) -> Callable[[IO[bytes], str | None], Dump] | None:
-    """Go by the content, then by the name. None stands for raw bytes."""
+def _any_format(file: IO[bytes], suffix: str, key: str | None, raw: bool) -> Dump:
+    """Go by the content, then by the name."""
+    if not file.seekable():
+        raise _Unusable("is a pipe or a terminal; it must be a file")
+    head = file.read(256)
+    file.seek(0)
+    if not head:
+        raise _Unusable("is empty")
+    if _TEXT.fullmatch(head):
+        raise _Unusable(f"is text, which starts {head[:32]!r}; save the tensor with numpy.save")
+    if head.startswith(b"\x1f\x8b\x08") and suffix == ".gz":
+        raise _Unusable("is compressed; unpack it with gunzip")
     if head.startswith(b"\x93NUMPY"):
-        return lambda file, _: _npy(file)
+        return _npy(file)
     if head.startswith(b"PK\x03\x04"):
-        return _zip
+        return _zip(file, key)
     if head[4:10] == b'\0\0\0\0{"' or suffix == ".safetensors":
-        return _safetensors
+        return _safetensors(file, key)
     if head.startswith(b"\x80\x02\x8a\x0a") or suffix in (".pt", ".pth"):
-        return _torch
-    if suffix in RAW_SUFFIXES:
-        return None
-    if suffix in (".npy", ".npz"):
+        return _torch(file, key)
+    if suffix in FORMAT_SUFFIXES:
         raise _Unusable(f"does not start like a {suffix} file: it is truncated, or something else")
+    if raw or not suffix or suffix in RAW_SUFFIXES:
+        return Dump(_from_file(file, "u1", [os.fstat(file.fileno()).st_size]).values, "raw")
     raise _Unusable("is not .npy, .npz, .pt or safetensors; for raw packed bits, pass --packed")
 
 
@@ -214,19 +232,17 @@ def read(path: Path, key: str | None, raw: bool = False) -> Dump:
     """Read a tensor. With `raw`, a file of no known format is taken as bytes, whatever its name."""
     try:
         with path.open("rb") as file:
-            head = file.read(16)
-            if not head:
-                raise _Unusable("is empty")
-            file.seek(0)
-            suffix = path.suffix.lower()
-            named = suffix in (".npy", ".npz", ".pt", ".pth", ".safetensors")
-            reader = _reader(head, "" if raw and not named else suffix)
-            if reader is None:
-                size = os.fstat(file.fileno()).st_size
-                values = _from_file(file, "u1", [size]).values
-                if not raw and _NUMBERS.fullmatch(values[:256].tobytes()):
-                    raise _Unusable("holds numbers as text; save them with numpy.save")
-                return Dump(values, "raw")
-            return reader(file, key)
+            return _any_format(file, path.suffix.lower(), key, raw)
     except _Unusable as problem:
         raise ValueError(f"{path} {problem}") from None
+
+
+def read_input(path: Path, key: str | None) -> Dump:
+    """Read dropout's input, which a raw file cannot be."""
+    dump = read(path, key, raw=True)
+    if dump.dtype == "raw":
+        raise ValueError(
+            f"{path} is not .npy, .npz, .pt or safetensors, so its type and shape are unknown; "
+            "save it with numpy.save"
+        )
+    return dump

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from samedice import _arguments
+from samedice._arrays import Array
 from samedice._command import dumps, options
 from samedice._command.observation import Observation, observe
 from samedice._command.progress import ProgressBar
+from samedice._command.report import print_report
 from samedice._command.search import Fit, Search, candidates
 from samedice._profile import Profile
 
-_MOST_LINES = 10
 Order = tuple[int, ...]
 
 
@@ -23,23 +24,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dump", type=Path, help="an output or a mask: .npy, .npz, .pt, safetensors or packed bits")
     add("-p", "--p", type=float, required=True, help="the probability of dropping")
-    add("--seed", type=options.integer, required=True)
+    add("--seed", type=options.integer, required=True, help="as given to torch.manual_seed")
     add("--input", type=Path, help="dropout's input; elements that were zero already are left out")
     add("--key", help="which tensor of the dump, if it holds several")
     add("--input-key", help="which tensor of --input, if it holds several")
     add("--packed", action="store_true", help="the dump has one bit an element, lowest bit first")
     add("--shape", type=options.sizes, help="the tensor's shape, for packed bits")
-    add("--profile", action="append", help="search this one, not all named ones; may be repeated")
+    add("--profile", type=options.profile, action="append", help="search only this; may repeat")
     add("--offsets", type=options.integer, default=100_000, help="how many to try; default: 100000")
     add("--first-offset", type=options.integer, default=0, help="where to start; default: 0")
 
 
-def _orders(seen: Observation) -> list[Order]:
-    """Return row-major order and, if it differs, the dump's order in memory, which GPUs follow."""
-    axes = tuple(range(seen.kept.ndim))
-    if seen.kept.flags.c_contiguous:
-        return [axes]
-    return [axes, tuple(sorted(axes, key=lambda axis: -abs(seen.kept.strides[axis])))]
+def _orders(arrays: list[Array]) -> list[Order]:
+    """Return row-major order, and then the arrays' other orders in memory, which GPUs follow."""
+    orders = [tuple(range(arrays[0].ndim))]
+    for array in arrays:
+        if not array.flags.c_contiguous:
+            orders.append(tuple(np.argsort(-np.abs(array.strides), kind="stable").tolist()))
+    return list(dict.fromkeys(orders))
 
 
 def _lines(fits: list[tuple[Fit, Order]], names: list[str]) -> list[dict[str, Any]]:
@@ -71,66 +73,28 @@ def _difference(seen: Observation, search: Search, fit: Fit, order: Order) -> di
         "index": [int(each) for each in index],
         "kept_in_dump": bool(seen.kept[index]),
         "only_extra_zeros": not seen.kept[differing].any(),
+        "only_missing_zeros": bool(seen.kept[differing].all()),
     }
-
-
-def _print_lines(lines: list[dict[str, Any]]) -> None:
-    for line in lines[:_MOST_LINES]:
-        print(f"offset {line['offset']}: {', '.join(line['profiles'])}")
-        if line["kernel"]:
-            print(f"  {line['kernel']}{'; in memory order' if line['memory_order'] else ''}")
-    if len(lines) > _MOST_LINES:
-        print(f"and {len(lines) - _MOST_LINES} more, which --json lists")
-
-
-def _advice(result: dict[str, Any], arguments: argparse.Namespace) -> str | None:
-    nearest, p, dropped = result["nearest"], arguments.p, result["dropped_share"]
-    zeros = " If the input had zeros, pass --input." if arguments.input is None else ""
-    if abs(dropped - p) > 5 * (p * (1 - p) / result["compared"]) ** 0.5:
-        return f"The dump drops {dropped:.3f} of its elements, but p is {p}.{zeros * (dropped > p)}"
-    if nearest["only_extra_zeros"]:
-        return f"Every difference is a zero in the dump.{zeros}"
-    by_chance = (p * (1 - dropped) + dropped * (1 - p)) * result["compared"]
-    if nearest["differences"] > by_chance - 6 * by_chance**0.5:
-        return "That is no nearer than chance. Check the seed, or search more with --offsets."
-    return None
-
-
-def _report(result: dict[str, Any], arguments: argparse.Namespace) -> None:
-    if result["matches"]:
-        print(f"All {result['compared']} compared elements match:")
-        _print_lines(result["matches"])
-        if len({line["offset"] for line in result["matches"]}) > 1:
-            print("Several offsets fit, some of them by chance. A larger tensor tells them apart.")
-        return
-    nearest = result["nearest"]
-    print("No profile matches. The nearest:")
-    _print_lines([nearest])
-    print(
-        f"It first differs at element {nearest['first_difference']} (index {nearest['index']}), "
-        f"which the dump {'keeps' if nearest['kept_in_dump'] else 'drops'}; "
-        f"{nearest['differences']} of {result['compared']} compared elements differ."
-    )
-    if advice := _advice(result, arguments):
-        print(advice)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Search, print the result, and return 0 if anything matches."""
     p = arguments.p
     if not 0 < p < 1:
-        raise ValueError(f"--p is {p}; it must be above 0 and below 1, or all masks are alike")
-    seed, first = _arguments.seed_and_offset(arguments.seed, arguments.first_offset)
+        raise ValueError(f"--p is {p}; it must be above 0 and below 1")
+    if arguments.input_key is not None and arguments.input is None:
+        raise ValueError("--input-key needs --input")
+    first = _arguments.integer("--first-offset", arguments.first_offset, 0, _arguments.UINT64_LIMIT)
+    seed, _ = _arguments.seed_and_offset(arguments.seed, first)
     tries = _arguments.integer("--offsets", arguments.offsets, 1, 1 << 32)
-    given = [Profile(name).name for name in arguments.profile or ()]
-    names = list(dict.fromkeys(given)) or Profile.names()
+    names = list(dict.fromkeys(arguments.profile or Profile.names()))
     dump = dumps.read(arguments.dump, arguments.key, raw=arguments.packed)
-    input = arguments.input and dumps.read(arguments.input, arguments.input_key)
+    input = arguments.input and dumps.read_input(arguments.input, arguments.input_key)
     seen = observe(dump, input, arguments.shape, arguments.packed)
 
     searches: dict[Order, Search] = {}
     fits: list[tuple[Fit, Order]] = []
-    orders = _orders(seen)
+    orders = _orders([seen.kept, input.values] if input else [seen.kept])
     with ProgressBar("searching", len(orders)) as bar:
         for order in orders:
             eligible = [n for n in names if order == orders[0] or Profile(n).family == "cuda"]
@@ -143,6 +107,7 @@ def run(arguments: argparse.Namespace) -> int:
     compared = int(np.count_nonzero(seen.known))
     result: dict[str, Any] = {
         "version": 1,
+        "read_as": seen.read_as,
         "compared": compared,
         "dropped_share": int(np.count_nonzero(seen.known & ~seen.kept)) / compared,
         "matches": _lines([each for each in fits if each[0].differences == 0], names),
@@ -162,5 +127,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(result))
     else:
-        _report(result, arguments)
+        print_report(result, p, input is not None)
     return 0 if result["matches"] else 1

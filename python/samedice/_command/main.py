@@ -9,9 +9,10 @@ import samedice as sd
 from samedice._command import identify, mask
 
 _EXIT_CODES = """exit codes:
-  0  done; for identify, a profile matches
-  1  identify found no match
-  2  bad arguments, or a file that cannot be used
+  0    done; for identify, a profile matches
+  1    identify found no match
+  2    bad arguments, or a file that cannot be used
+  130  interrupted
 """
 
 
@@ -25,7 +26,8 @@ def _info(arguments: argparse.Namespace) -> int:
     print("profiles:")
     for name, profile in profiles.items():
         grid = f"{profile.sm_count:3} multiprocessors of {profile.threads_per_sm} threads"
-        print(f"  {name:16}{'the same everywhere' if profile.family == 'portable' else grid}")
+        others = {"portable": "the same everywhere", "ascend": "inferred; unchecked on that NPU"}
+        print(f"  {name:16}{others.get(profile.family, grid)}")
     return 0
 
 
@@ -41,14 +43,15 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary, add_arguments, run in (
         ("info", "describe this build and list the profiles", None, _info),
         ("mask", "write an expected mask or values as .npy", mask.add_arguments, mask.run),
-        (
-            "identify",
-            "find the profiles and offset of a dump",
-            identify.add_arguments,
-            identify.run,
-        ),
+        ("identify", "find a dump's profiles and offset", identify.add_arguments, identify.run),
     ):
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            epilog=_EXIT_CODES,
+            formatter_class=parser.formatter_class,
+        )
         if add_arguments is not None:
             add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")

@@ -21,6 +21,9 @@ _OPTIONS = {
     "randint": ("low", "high"),
     "bernoulli": ("p",),
 }
+_MOST_DIMENSIONS = 8
+# Whoever opens such a file would take the .npy header for data.
+_OTHER_FORMATS = {*dumps.FORMAT_SUFFIXES, *dumps.RAW_SUFFIXES, ".csv", ".json", ".txt"} - {".npy"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--op", choices=_OPTIONS, default="dropout", help="default: dropout, whose mask is written")
     add("--shape", type=options.sizes, help="such as 4,64; by default that of --input")
     add("-p", "--p", type=float, help="the probability of dropping; for bernoulli, of a 1")
-    add("--seed", type=options.integer, required=True)
-    add("--offset", type=options.integer, default=0)
-    add("--profile", default="portable", help="see `samedice info`; default: portable")
-    add("--dtype", help="the tensor's type, which a GPU's mask depends on; default: float32")
+    add("--seed", type=options.integer, required=True, help="as given to torch.manual_seed")
+    add(
+        "--offset", type=options.integer, default=0, help="on a device, a multiple of 4; default: 0"
+    )
+    add("--profile", type=options.profile, default="portable", help="default: portable; see info")
+    add("--dtype", type=options.dtype, help="the tensor's type, which a GPU's mask depends on")
     add("--input", type=Path, help="write dropout's output for this tensor, not the mask")
     add("--key", help="which tensor of --input, if it holds several")
     add("--packed", action="store_true", help="write the mask as one bit an element")
@@ -61,17 +66,37 @@ def _check(arguments: argparse.Namespace) -> None:
         raise ValueError("--packed is for a mask, but with --input the output is written")
     if given("global_shape") != given("origin"):
         raise ValueError("--global-shape and --origin go together")
+    if given("key") and not given("input"):
+        raise ValueError("--key needs --input")
+    if arguments.op == "dropout" and arguments.dtype not in (None, *_arrays.FLOAT_NAMES):
+        floats = ", ".join(_arrays.FLOAT_NAMES)
+        raise ValueError(f"--dtype is {arguments.dtype}; dropout's tensor has one of {floats}")
+    if given("p"):
+        _arguments.probability("--p", arguments.p)
+    if arguments.out.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"--out is {arguments.out}; only .npy is written, so name it that way")
+
+
+def _check_rank(name: str, shape: tuple[int, ...], arguments: argparse.Namespace) -> None:
+    if len(shape) > _MOST_DIMENSIONS:
+        raise ValueError(f"{name} has {len(shape)} dimensions; the most is {_MOST_DIMENSIONS}")
+    whole = arguments.global_shape
+    if whole is not None and len(whole) != len(shape):
+        raise ValueError(
+            f"--global-shape is {list(whole)}; it needs as many sizes as {name}: {len(shape)}"
+        )
 
 
 def _dropout(arguments: argparse.Namespace, place: dict[str, Any]) -> tuple[Array, str]:
     """Return what to write, and the tensor's type."""
     if arguments.input is not None:
-        tensor = dumps.read(arguments.input, arguments.key)
+        tensor = dumps.read_input(arguments.input, arguments.key)
+        _check_rank(str(arguments.input), tensor.values.shape, arguments)
         dtype = arguments.dtype or tensor.dtype
         if arguments.dtype is None and dtype not in _arrays.FLOAT_NAMES:
             raise ValueError(f"{arguments.input} holds {dtype}; pass --dtype with a floating type")
         with np.errstate(all="ignore"):  # a narrower type overflows, as it would on a device
-            x = tensor.values.astype(_arrays.dtype("--dtype", dtype))
+            x = tensor.values.astype(_arrays.dtype("the tensor", dtype))
         return sd.dropout(x, arguments.p, bernoulli_noise=arguments.inplace, **place)[0], dtype
     dtype = arguments.dtype or "float32"
     shard = place["shard"] or sd.Shard(arguments.shape, [0] * len(arguments.shape))
@@ -98,7 +123,9 @@ def _bound(arguments: argparse.Namespace, name: str, default: int) -> Any:
 def run(arguments: argparse.Namespace) -> int:
     """Write the file, and print where the offset then stands."""
     _check(arguments)
-    profile = sd.Profile(arguments.profile)
+    if arguments.shape is not None:
+        _check_rank("--shape", arguments.shape, arguments)
+    profile = arguments.profile
     shard = arguments.global_shape and sd.Shard(arguments.global_shape, arguments.origin)
     seed, offset = _arguments.seed_and_offset(arguments.seed, arguments.offset)
     place: dict[str, Any] = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
@@ -107,6 +134,8 @@ def run(arguments: argparse.Namespace) -> int:
     if operation == "dropout":
         values, dtype = _dropout(arguments, place)
         operation += "_inplace" if arguments.inplace else ""
+        if dtype == "bfloat16":  # moves the offset alike, and naming it would need ml_dtypes
+            dtype = "float16"
     elif operation == "rand":
         values = sd.rand(shape, dtype=dtype, low=low, high=high, **place)
     elif operation == "randn":
@@ -129,7 +158,7 @@ def run(arguments: argparse.Namespace) -> int:
         "file": str(arguments.out),
         "shape": list(values.shape),
         "dtype": values.dtype.name,
-        "profile": profile.name,
+        "profile": profile,
         "next_offset": (offset + increment) % _arguments.UINT64_LIMIT,
     }
     summary = "wrote {file}: {dtype} {shape} from {profile}; the next offset is {next_offset}"

@@ -1,7 +1,8 @@
 """Works out from a dumped output or mask which elements dropout kept."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +18,8 @@ class Observation:
 
     kept: Array
     known: Array
-    dtype: str | None  # the tensor's, where the dump shows it
+    read_as: Literal["output", "mask", "bits"]
+    dtype: str | None = None  # the tensor's, where the dump shows it
 
 
 def _unpacked(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
@@ -32,7 +34,7 @@ def _unpacked(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
         # Zeros at the end may be padding.
         tail = known[-8 * _PADDING_BYTES :]
         tail[:] = np.logical_or.accumulate(kept[-tail.size :][::-1])[::-1]
-        return Observation(kept, known, None)
+        return Observation(kept, known, "bits")
     count = math.prod(shape)
     if kept.size < count:
         raise ValueError(
@@ -42,9 +44,16 @@ def _unpacked(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
     if kept.size >= count + 8 * _PADDING_BYTES:
         raise ValueError(
             f"the dump has {data.size} bytes, too many for packed bits of shape {list(shape)}, "
-            f"which need {-(-count // 8)} and less than {_PADDING_BYTES} of padding"
+            f"which need {-(-count // 8)} and less than {_PADDING_BYTES} of padding; if it holds "
+            "the elements' values, save them with numpy.save"
         )
-    return Observation(kept[:count].reshape(shape), np.ones(shape, np.bool_), None)
+    return Observation(kept[:count].reshape(shape), np.ones(shape, np.bool_), "bits")
+
+
+def _is_mask(values: Array) -> bool:
+    """Whether it holds 0 and 1 alone, or as bytes 0 and 255."""
+    true = 255 if values.dtype == np.uint8 and values.max() == 255 else 1
+    return bool(((values == 0) | (values == true)).all())
 
 
 def _is_packed(dump: Dump, shape: tuple[int, ...] | None) -> bool:
@@ -52,7 +61,26 @@ def _is_packed(dump: Dump, shape: tuple[int, ...] | None) -> bool:
         return False
     if shape is not None:
         return dump.values.size != math.prod(shape)
-    return bool(dump.values.max() > 1)
+    return not _is_mask(dump.values)
+
+
+def _fits_a_narrower_type(values: Array, dtype: str) -> bool:
+    with np.errstate(all="ignore"):
+        if dtype == "float64":
+            return bool((values.astype(np.float32) == values).all())
+        if dtype == "float32":
+            as_bfloat16 = not (values.astype(np.float32).view(np.uint32) & 0xFFFF).any()
+            return as_bfloat16 or bool((values.astype(np.float16) == values).all())
+    return False
+
+
+def _type_shown(dump: Dump) -> str | None:
+    """Return an output's type, unless it may be a scaled mask or have been widened for saving."""
+    some = dump.values.flat[: 1 << 16]
+    some = np.unique(some[np.isfinite(some) & (some != 0)])
+    if some.size < 2 or dump.dtype not in FLOAT_NAMES or _fits_a_narrower_type(some, dump.dtype):
+        return None
+    return dump.dtype
 
 
 def _elementwise(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
@@ -63,17 +91,15 @@ def _elementwise(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
                 f"the dump has shape {list(values.shape)}, but the tensor has {list(shape)}"
             )
         values = values.reshape(shape)
-    if dump.dtype not in FLOAT_NAMES:
-        if ((values != 0) & (values != 1)).any():
+    if values.dtype.kind != "f":
+        if not _is_mask(values):
             raise ValueError(
                 f"the dump holds {dump.dtype} values other than 0 and 1, so it is not a mask; if "
                 "they are packed bits, pass --packed"
             )
-        return Observation(values != 0, np.ones(values.shape, np.bool_), None)
-    # A mask that was converted to a floating type says nothing about the tensor's type.
-    is_mask = bool(((values == 0) | (values == 1)).all())
+        return Observation(values != 0, np.ones(values.shape, np.bool_), "mask")
     # NaN is what a GPU makes of a dropped infinity, and what a kept NaN stays.
-    return Observation(values != 0, ~np.isnan(values), None if is_mask else dump.dtype)
+    return Observation(values != 0, ~np.isnan(values), "output", _type_shown(dump))
 
 
 def observe(
@@ -83,7 +109,7 @@ def observe(
     if dump.values.size == 0:
         raise ValueError("the dump has no elements")
     if input is not None:
-        if input.dtype not in FLOAT_NAMES:
+        if input.values.dtype.kind != "f":
             raise ValueError(f"the input holds {input.dtype}; it must be floating")
         if shape is not None and shape != input.values.shape:
             raise ValueError(
@@ -94,9 +120,7 @@ def observe(
         seen = _unpacked(dump, shape)
     else:
         seen = _elementwise(dump, shape)
-    if input is None:
+    if input is None or seen.read_as != "output":
         return seen
-    # An element that was zero already may be either, unless the dump is a mask that says "kept".
-    is_output = dump.dtype in FLOAT_NAMES
-    known = seen.known & ((input.values != 0) | seen.kept) if is_output else seen.known
-    return Observation(seen.kept, known, seen.dtype)
+    # An element that was zero already may be either, unless a floating mask says "kept".
+    return replace(seen, known=seen.known & ((input.values != 0) | seen.kept))
