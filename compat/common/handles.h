@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/immortal.h"
+
 namespace samedice::compat {
 
 // A handle is a serial number, not an address, and is never given out twice. So a destroyed one
@@ -73,5 +75,11 @@ class Handles {
   std::uintptr_t next_;
   std::unordered_map<std::uintptr_t, std::shared_ptr<Object>> live_;
 };
+
+// The table of a type that names its own tag.
+template <class Object>
+Handles<Object>& handles() {
+  return immortal<Handles<Object>, Object::tag>();
+}
 
 }  // namespace samedice::compat

@@ -1,5 +1,4 @@
 include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
-include(${PROJECT_SOURCE_DIR}/tests/compat/installed.cmake)
 set(headers ${PROJECT_SOURCE_DIR}/compat/acl/include)
 set(example ${PROJECT_SOURCE_DIR}/examples/acl/training_step.cc)
 

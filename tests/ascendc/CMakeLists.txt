@@ -1,5 +1,4 @@
 include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
-include(${PROJECT_SOURCE_DIR}/tests/compat/installed.cmake)
 set(headers ${PROJECT_SOURCE_DIR}/compat/ascendc/include)
 
 samedice_add_test(ascendc_test SOURCES acl_stream_test.cc kernel_test.cc philox_random_test.cc

@@ -1,5 +1,4 @@
 include(${PROJECT_SOURCE_DIR}/tests/compat/checks.cmake)
-include(${PROJECT_SOURCE_DIR}/tests/compat/installed.cmake)
 
 # The example's masks are the portable profile's at seed 1234, offsets 0 and 1.
 set(first "4 4 4 4 4 0 4 0 4 4 4 4 gradient 40 40 40 40 40 0 40 0 40 40 40 40")

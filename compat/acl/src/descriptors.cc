@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "aclnn/acl_meta.h"
+#include "handles.h"
 #include "status.h"
 
 namespace samedice::acl {

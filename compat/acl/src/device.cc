@@ -9,8 +9,10 @@
 
 #include "acl/acl.h"
 #include "aclnn/aclnn_base.h"
+#include "common/immortal.h"
 #include "device_memory.h"
 #include "gpu.h"
+#include "handles.h"
 #include "status.h"
 #include "stream.h"
 
@@ -22,6 +24,8 @@ struct Device {
   std::int64_t users = 0;  // calls of aclrtSetDevice that have had no aclrtResetDevice
   aclrtContext default_context = nullptr;
 };
+
+Device& the_device() { return compat::immortal<Device>(); }
 
 struct ThreadState {
   aclrtContext context = nullptr;
@@ -57,7 +61,7 @@ void destroy_context(aclrtContext context) {
 }
 
 aclrtContext default_context() {
-  Device& device = immortal<Device>();
+  Device& device = the_device();
   const std::lock_guard lock(device.mutex);
   return device.default_context;
 }
@@ -134,7 +138,7 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
 aclError aclrtSetDevice(int32_t deviceId) {
   return guarded(__func__, [&] {
     check_device_id(deviceId);
-    Device& device = immortal<Device>();
+    Device& device = the_device();
     const std::lock_guard lock(device.mutex);
     if (device.users == 0) device.default_context = create_context();
     ++device.users;
@@ -149,7 +153,7 @@ aclError aclrtResetDevice(int32_t deviceId) {
     wait_for_all_streams();
     if (this_thread.users > 0) --this_thread.users;
     if (this_thread.users == 0 && this_thread.context_is_default) this_thread.context = nullptr;
-    Device& device = immortal<Device>();
+    Device& device = the_device();
     const std::lock_guard lock(device.mutex);
     if (device.users > 0 && --device.users == 0) {
       destroy_context(std::exchange(device.default_context, nullptr));

@@ -4,11 +4,12 @@
 #include <cstdint>
 
 #include "common/allocations.h"
+#include "common/immortal.h"
 #include "status.h"
 
 namespace samedice::acl {
 
-inline compat::Allocations& allocations() { return immortal<compat::Allocations>(); }
+inline compat::Allocations& allocations() { return compat::immortal<compat::Allocations>(); }
 
 // Throws if `bytes` bytes at `address + offset` are at a null or freed address, or leave the
 // allocation that holds `address`.

@@ -10,6 +10,7 @@
 
 #include "acl/acl_rt.h"
 #include "device.h"
+#include "handles.h"
 #include "status.h"
 #include "stream.h"
 

@@ -8,6 +8,7 @@
 
 #include "device_memory.h"
 #include "gpu.h"
+#include "handles.h"
 #include "stream.h"
 
 namespace samedice::acl {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "device_memory.h"
+#include "handles.h"
 #include "status.h"
 
 namespace samedice::acl {

@@ -29,7 +29,7 @@ class Operand {
   const char* name() const { return argument_.name; }
   const aclTensor* handle() const { return argument_.handle; }
   bool is_output() const { return argument_.role >= Role::output; }
-  // Clients pass null or a tensor of shape [0] for an optional argument that they do not want.
+  // Clients pass null or a tensor of shape [0] for a z-loss tensor that they do not want.
   bool is_absent() const;
 
   // Checks the descriptor, which must be there and have one of `types`. Only an operand that has

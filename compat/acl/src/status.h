@@ -1,13 +1,11 @@
 // Errors travel as exceptions inside the layer, and become a status and a message at its edge.
 #pragma once
 
-#include <memory>
 #include <stdexcept>
 #include <string>
 
 #include "acl/acl_base.h"
 #include "aclnn/acl_meta.h"
-#include "common/handles.h"
 #include "common/text.h"
 
 namespace samedice::acl {
@@ -51,38 +49,5 @@ void require_pointer(const void* pointer, const char* name, Codes codes);
                          const std::string& allowed);
 
 using compat::to_text;
-
-// State that is never destroyed, because programs release their handles from static destructors.
-template <class T, auto... arguments>
-T& immortal() {
-  static T* const object = new T(arguments...);
-  return *object;
-}
-
-// `Object::tag` tells its handles from the other kinds.
-template <class Object>
-compat::Handles<Object>& handles() {
-  return immortal<compat::Handles<Object>, Object::tag>();
-}
-
-template <class Object>
-[[noreturn]] void refuse_handle(const void* handle, const std::string& name, Codes codes) {
-  throw Failure(handle == nullptr ? codes.null : codes.invalid,
-                name + " " + handles<Object>().why_missing(handle));
-}
-
-template <class Object>
-std::shared_ptr<Object> find_handle(const void* handle, const char* name, Codes codes) {
-  auto object = handles<Object>().find(handle);
-  if (!object) refuse_handle<Object>(handle, name, codes);
-  return object;
-}
-
-template <class Object>
-std::shared_ptr<Object> remove_handle(const void* handle, const char* name, Codes codes) {
-  auto object = handles<Object>().remove(handle);
-  if (!object) refuse_handle<Object>(handle, name, codes);
-  return object;
-}
 
 }  // namespace samedice::acl

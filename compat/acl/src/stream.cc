@@ -8,6 +8,7 @@
 
 #include "acl/acl_rt.h"
 #include "device.h"
+#include "handles.h"
 
 namespace samedice::acl {
 namespace {

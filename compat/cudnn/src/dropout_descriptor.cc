@@ -7,6 +7,7 @@
 #include "handle.h"
 #include "states.h"
 #include "status.h"
+#include "table.h"
 
 namespace samedice::cudnn {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "device.h"
 #include "status.h"
+#include "table.h"
 
 namespace samedice::cudnn {
 namespace {

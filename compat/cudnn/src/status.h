@@ -3,12 +3,10 @@
 
 #include <cudnn.h>
 
-#include <memory>
 #include <new>
 #include <stdexcept>
 #include <string>
 
-#include "common/handles.h"
 #include "samedice/error.h"
 
 namespace samedice::cudnn {
@@ -50,33 +48,5 @@ T* not_null(const char* name, T* pointer) {
   if (pointer == nullptr) refuse(std::string(name) + " is null");
   return pointer;
 }
-
-// The live objects behind one type of handle, which Object::tag tells from the others.
-template <class Object>
-class Table {
- public:
-  template <class Handle>
-  static void create(const char* name, Handle* handle) {
-    not_null(name, handle);
-    *handle = static_cast<Handle>(handles().add(std::make_shared<Object>()));
-  }
-
-  static std::shared_ptr<Object> find(const std::string& name, const void* handle) {
-    if (auto object = handles().find(handle)) return object;
-    refuse(name + " " + handles().why_missing(handle));
-  }
-
-  static void destroy(const std::string& name, const void* handle) {
-    if (handle == nullptr || handles().remove(handle)) return;
-    refuse(name + " " + handles().why_missing(handle));
-  }
-
- private:
-  static compat::Handles<Object>& handles() {
-    // Never destroyed, because programs destroy handles in their own static destructors.
-    static auto& instance = *new compat::Handles<Object>(Object::tag);
-    return instance;
-  }
-};
 
 }  // namespace samedice::cudnn

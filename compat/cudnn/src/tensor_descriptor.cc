@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "status.h"
+#include "table.h"
 
 namespace samedice::cudnn {
 namespace {

@@ -4,12 +4,6 @@
 
 namespace samedice::cudart {
 
-State& state() {
-  // Never destroyed, because programs free device memory in their own static destructors.
-  static State& instance = *new State;
-  return instance;
-}
-
 namespace {
 
 void require_device(int device) {

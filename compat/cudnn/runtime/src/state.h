@@ -13,6 +13,7 @@
 
 #include "common/allocations.h"
 #include "common/handles.h"
+#include "common/immortal.h"
 #include "errors.h"
 
 namespace samedice::cudart {
@@ -48,7 +49,7 @@ struct State {
   std::mutex mutex;  // guards the members of every Stream, Event and Capture
 };
 
-State& state();
+inline State& state() { return compat::immortal<State>(); }
 
 template <class Object>
 std::shared_ptr<Object> find(const compat::Handles<Object>& table, const char* name,
