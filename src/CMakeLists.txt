@@ -35,7 +35,6 @@ add_library(samedice_common OBJECT
   ops/profile.cc
   ops/random.cc
   ops/random_call.cc
-  ops/random_state.cc
   ops/row_call.cc
   ops/row_summary.cc
   ops/softmax_call.cc
@@ -70,13 +69,12 @@ set(kernels
   cuda/linear_kernels.cu
   cuda/philox.cu
   cuda/random.cu
-  cuda/random_state.cu
   cuda/softmax.cu
   cuda/tallies.cu
 )
 set(cuda_sources
+  cuda/device.cc
   cuda/linear_cross_entropy.cc
-  cuda/queue.cc
   cuda/softmax_layout.cc
 )
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

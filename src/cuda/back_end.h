@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/dropout.h"
+#include "plan/linear_cross_entropy.h"
 #include "plan/philox.h"
 #include "plan/random.h"
 #include "plan/softmax.h"
@@ -9,16 +10,14 @@
 
 namespace samedice::cuda {
 
-bool is_built();
-CudaDevices devices();
-
 // Each throws an Error of kind `device` if the GPU cannot be used.
-bool reaches(const void* address, const Cuda& where);
 void copy(const ConstView& input, const View& out, const Cuda& where);
 // `value` is one element of the view's type, in host memory.
 void fill(const void* value, const View& out, const Cuda& where);
 void philox(const plan::Philox& plan, const Cuda& where);
 void random(const plan::Random& plan, const Cuda& where);
+// Adds to one number in device memory.
+void add_to_offset(std::uint64_t* offset, std::uint64_t increment, const Cuda& where);
 void dropout(const plan::Dropout& plan, const Cuda& where);
 
 // Where a mean's divisors come from when the plan does not have them.
@@ -29,5 +28,11 @@ struct Mean {
 void cross_entropy(const plan::CrossEntropy& plan, const Mean& mean, const Cuda& where);
 void cross_entropy_totals(const plan::Softmax& plan, TargetTotals* totals, const Cuda& where);
 void token_stats(const plan::TokenStats& plan, const Cuda& where);
+
+// Shows `visit` the logits of every row, and writes the gradients. `layout` is that of
+// where.workspace.
+struct LinearWorkspace;
+void walk_linear(const plan::Linear& plan, const plan::ChunkVisitor& visit,
+                 const LinearWorkspace& layout, const Cuda& where);
 
 }  // namespace samedice::cuda

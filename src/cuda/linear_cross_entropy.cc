@@ -1,6 +1,4 @@
 // The host cannot know which rows are ignored without waiting, so they take part as zeros.
-#include "cuda/linear_cross_entropy.h"
-
 #include <algorithm>
 
 #include "cuda/back_end.h"

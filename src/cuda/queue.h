@@ -4,11 +4,21 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <string>
 
-#include "samedice/cuda.h"
+#include "cuda/device.h"
 #include "samedice/error.h"
 
 namespace samedice::cuda {
+
+// Throws an Error of kind `device` unless the status is a success.
+void require(cudaError_t status, const char* doing);
+
+inline int attribute(const Device& device, cudaDeviceAttr which) {
+  int value = 0;
+  require(cudaDeviceGetAttribute(&value, which, device.index()), "asking about the device");
+  return value;
+}
 
 struct Grid {
   std::int64_t blocks;  // 0 launches nothing
@@ -17,23 +27,20 @@ struct Grid {
   int cluster = 1;  // divides `blocks`
 };
 
-inline constexpr std::int64_t max_blocks = 0x7FFFFFFF;
-
 // A stream of one device, which is the thread's current one for as long as this lives.
 class Queue {
  public:
-  explicit Queue(const Cuda& where);
-  Queue(const Queue&) = delete;
-  Queue& operator=(const Queue&) = delete;
-  ~Queue();
+  explicit Queue(const Cuda& where) : device_(where) {}
 
-  int sm_count() const { return attribute(cudaDevAttrMultiProcessorCount); }
-  int most_shared_bytes() const { return attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
+  int sm_count() const { return attribute(device_, cudaDevAttrMultiProcessorCount); }
+  int most_shared_bytes() const {
+    return attribute(device_, cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  }
 
   // The device must have them, and this kernel must have been compiled for such a device.
   template <class Parameters>
   bool has_clusters(void (*kernel)(Parameters)) const {
-    if (attribute(cudaDevAttrClusterLaunch) == 0) return false;
+    if (attribute(device_, cudaDevAttrClusterLaunch) == 0) return false;
     cudaFuncAttributes compiled{};
     require(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
     return compiled.ptxVersion >= 90;
@@ -54,17 +61,26 @@ class Queue {
     require(cudaLaunchKernelEx(&config, kernel, parameters), "launching a kernel");
   }
 
-  // Whether kernels can reach this address.
-  bool reaches(const void* address) const;
-
  private:
-  static void require(cudaError_t status, const char* doing);
-  int attribute(cudaDeviceAttr which) const;
-  cudaLaunchConfig_t configure(const Grid& grid, cudaLaunchAttribute& cluster) const;
+  cudaLaunchConfig_t configure(const Grid& grid, cudaLaunchAttribute& cluster) const {
+    if (grid.blocks > INT32_MAX) {
+      throw Error(Error::Kind::value, "samedice: a tensor needs " + std::to_string(grid.blocks) +
+                                          " CUDA blocks; there must be fewer than 2^31");
+    }
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim.x = grid.cluster;
+    cluster.val.clusterDim.y = cluster.val.clusterDim.z = 1;
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+    config.blockDim = dim3(grid.threads);
+    config.dynamicSmemBytes = grid.shared_bytes;
+    config.stream = static_cast<cudaStream_t>(device_.stream());
+    config.attrs = &cluster;
+    config.numAttrs = grid.cluster > 1 ? 1 : 0;
+    return config;
+  }
 
-  cudaStream_t stream_;
-  int device_;
-  int previous_ = 0;
+  Device device_;
 };
 
 }  // namespace samedice::cuda

@@ -154,6 +154,15 @@ void trials_kernel(SAMEDICE_CONSTANT Trials trials) {
   flush(fill.out, piece, memory);
 }
 
+struct Advance {
+  std::uint64_t* offset;
+  std::uint64_t increment;
+};
+
+SAMEDICE_KERNEL(warp_lanes, 1) void advance_kernel(SAMEDICE_CONSTANT Advance advance) {
+  if (thread_index() == 0) store(advance.offset, load(advance.offset) + advance.increment);
+}
+
 // The stream, the output and the probabilities.
 using Axes = plan::Axes<3>;
 
@@ -217,6 +226,10 @@ void random(const plan::Random& plan, const Cuda& where) {
   }
   axes.sort_by(0);
   launch_in_parts(queue, plan, where, axes.joined<0, 1, 2>(), 0, plan.out, plan.positions.first);
+}
+
+void add_to_offset(std::uint64_t* offset, std::uint64_t increment, const Cuda& where) {
+  Queue(where).launch(advance_kernel, {1, warp_lanes}, Advance{offset, increment});
 }
 
 }  // namespace samedice::cuda

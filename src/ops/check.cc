@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 
-#include "cuda/back_end.h"
 #include "ops/overlap.h"
 
 namespace samedice::ops {
@@ -14,8 +13,13 @@ std::string text(double value) {
 }
 
 Check::Check(std::string_view op, bool check_only, const std::optional<Cuda>& cuda)
-    : op_(op), check_only_(check_only), cuda_(cuda && !check_only ? &*cuda : nullptr) {
-  if (cuda_ == nullptr) return;
+    : Check(op, check_only) {
+  if (!cuda || check_only) return;
+  const CudaDevices found = cuda::devices();
+  if (found.count == 0) fail(Error::Kind::device, "cuda is set, but ", found.why_none);
+  require(cuda->device >= -1 && cuda->device < found.count, "cuda.device is ", cuda->device,
+          "; it must be in [0, ", found.count, "), or -1 for the current one");
+  gpu_.emplace(*cuda);
   if (cuda->random_state != nullptr)
     input("cuda.random_state", {cuda->random_state, Layout(DType::i64, {2})});
   if (cuda->bad_targets != nullptr)
@@ -53,9 +57,11 @@ void Check::input(std::string_view name, const ConstView& view) const {
   const auto stray = reinterpret_cast<std::uintptr_t>(view.data) & (size_of(view.dtype) - 1);
   require(stray == 0, name, " starts ", stray, " bytes past a boundary; ", view.dtype,
           " data must be aligned to ", size_of(view.dtype), " bytes");
+  if (!gpu_) return;
   // A kernel that strays there would spoil every later CUDA call of the process.
-  require(cuda_ == nullptr || cuda::reaches(view.data, *cuda_), name,
-          " is in host memory; with cuda set, it must be in the GPU's");
+  const std::string_view elsewhere = gpu_->out_of_reach(view.data);
+  require(elsewhere.empty(), name, " is in ", elsewhere, "; with cuda set, it must be in GPU ",
+          gpu_->index(), "'s");
 }
 
 void Check::output(std::string_view name, const ConstView& view) const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "cuda/device.h"
 #include "samedice/error.h"
 #include "samedice/view.h"
 
@@ -31,8 +32,8 @@ inline ConstView broadcast(const void* value, DType dtype, const Dims& shape) {
 // Throws Error with messages that begin with the operator's name.
 class Check {
  public:
-  // With `check_only`, views may have null data. With `cuda`, which must outlive this, they must
-  // be in memory that its device can reach.
+  // With `check_only`, views may have null data. With `cuda`, they must be in memory that its
+  // device can reach, and that device is the current one while this lives.
   explicit Check(std::string_view op, bool check_only = false) : op_(op), check_only_(check_only) {}
   Check(std::string_view op, bool check_only, const std::optional<Cuda>& cuda);
 
@@ -71,7 +72,7 @@ class Check {
  private:
   std::string_view op_;
   bool check_only_;
-  const Cuda* cuda_ = nullptr;
+  std::optional<cuda::Device> gpu_;
 };
 
 }  // namespace samedice::ops

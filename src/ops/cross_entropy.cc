@@ -93,12 +93,10 @@ class Call {
       softmax.totals_input("device_totals", options_.device_totals);
   }
 
-  bool is_mean() const { return !options_.divisor && options_.reduction == Reduction::mean; }
-
   void set_divisors(const TargetTotals& own) {
     const double divisor = options_.divisor.value_or(1);
     const TargetTotals totals =
-        is_mean() ? options_.totals.value_or(own) : TargetTotals{divisor, divisor};
+        ops::is_mean(options_) ? options_.totals.value_or(own) : TargetTotals{divisor, divisor};
     plan_.loss_divisor = totals.weight;
     plan_.z_divisor = totals.count;
   }
@@ -116,11 +114,8 @@ class Call {
     // Right for probabilities. The device adds up index targets itself.
     const auto rows = static_cast<double>(element_count(softmax.row_shape()));
     set_divisors({rows, rows});
-    cuda::Mean mean;
-    if (is_mean() && !options_.totals) {
-      mean = {options_.device_totals == nullptr && !plan_.softmax.probabilities,
-              options_.device_totals};
-    }
+    const cuda::Mean mean{ops::needs_totals(options_) && !plan_.softmax.probabilities,
+                          ops::is_mean(options_) ? options_.device_totals : nullptr};
     cuda::cross_entropy(plan_, mean, *options_.cuda);
     return {NAN, NAN, -1};
   }

@@ -3,6 +3,7 @@
 #include "cuda/back_end.h"
 #include "cuda/workspace.h"
 #include "ops/check.h"
+#include "samedice/random.h"
 
 namespace samedice {
 
@@ -16,5 +17,11 @@ std::int64_t cuda_workspace_bytes(std::int64_t rows, std::int64_t classes) {
 }
 
 CudaDevices cuda_devices() { return cuda::devices(); }
+
+void advance_random_state(std::uint64_t* state, std::uint64_t increment, const Cuda& cuda) {
+  const ops::Check check("advance_random_state", false, cuda);
+  check.output("state", {state, Layout(DType::i64, {2})});
+  cuda::add_to_offset(state + 1, increment, cuda);
+}
 
 }  // namespace samedice

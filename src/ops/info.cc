@@ -4,7 +4,7 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/parallel.h"
-#include "cuda/back_end.h"
+#include "cuda/device.h"
 #include "ops/check.h"
 
 namespace samedice {

@@ -97,7 +97,7 @@ void LinearCall::scan_targets() {
   scan_.totals = {rows, rows};
   if (options_.check_only || options_.cuda || is_floating(plan_.target.dtype)) return;
   plan::Softmax targets;
-  SoftmaxCall call(op_, false, targets);
+  SoftmaxCall call(op_, false, targets, options_.cuda);
   call.no_logits(plan_.target, slice_.total);
   call.target(plan_.target, options_.ignore_index, false);
   call.weight(options_.weight);

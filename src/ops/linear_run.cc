@@ -2,7 +2,6 @@
 
 #include "cpu/linear_cross_entropy.h"
 #include "cuda/back_end.h"
-#include "cuda/linear_cross_entropy.h"
 
 namespace samedice::ops {
 namespace {
@@ -32,14 +31,12 @@ void LinearRun::scan_targets_on_gpu() {
       cuda::fill(&zero, {counting.bad_targets, Dims{}}, counting);
     return;
   }
-  const bool needs_totals = options.reduction == Reduction::mean && !options.divisor &&
-                            !options.totals && options.device_totals == nullptr;
-  if (!needs_totals && counting.bad_targets == nullptr) return;
+  if (!needs_totals(options) && counting.bad_targets == nullptr) return;
   auto* totals = in_workspace<TargetTotals>(layout_->totals);
   cross_entropy_totals(
       call_.plan().target, call_.slice().total, totals,
       {.weight = options.weight, .ignore_index = options.ignore_index, .cuda = counting});
-  if (needs_totals) device_totals_ = totals;
+  if (needs_totals(options)) device_totals_ = totals;
 }
 
 CrossEntropyOptions LinearRun::unfused(CrossEntropyOptions options) const {

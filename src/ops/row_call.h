@@ -12,6 +12,15 @@
 
 namespace samedice::ops {
 
+inline bool is_mean(const CrossEntropyOptions& options) {
+  return options.reduction == Reduction::mean && !options.divisor;
+}
+
+// Whether a mean's divisors are to be found from the call's own targets.
+inline bool needs_totals(const CrossEntropyOptions& options) {
+  return is_mean(options) && !options.totals && options.device_totals == nullptr;
+}
+
 // Remembers each argument, so that an output is checked against all that came before it.
 class RowCall {
  public:
@@ -31,12 +40,10 @@ class RowCall {
   const Check check;
 
  protected:
-  // `cuda` must outlive this.
-  RowCall(std::string_view op, bool check_only, const std::optional<Cuda>& cuda = no_cuda)
+  RowCall(std::string_view op, bool check_only, const std::optional<Cuda>& cuda)
       : check(op, check_only, cuda) {
     arguments_.reserve(6);
   }
-  static constexpr std::optional<Cuda> no_cuda{};
 
   void input(std::string_view name, const ConstView& view);
   // With `may_be_first`, it may be the very same view as the first input.

@@ -15,8 +15,9 @@ namespace samedice::ops {
 // before any output.
 class SoftmaxCall : public RowCall {
  public:
+  // `plan` and `cuda` must outlive this.
   SoftmaxCall(std::string_view op, bool check_only, plan::Softmax& plan,
-              const std::optional<Cuda>& cuda = no_cuda)
+              const std::optional<Cuda>& cuda)
       : RowCall(op, check_only, cuda), plan_(plan), cuda_(cuda) {}
 
   // Start with one of these two.

@@ -14,13 +14,15 @@ void check_rank(std::size_t rank) {
                " are allowed");
 }
 
-void check_copy(const ConstView& input, const View& out, const std::optional<Cuda>& cuda = {}) {
+void checked_copy(const ConstView& input, const View& out, const std::optional<Cuda>& cuda) {
   const ops::Check check("copy", false, cuda);
   check.input("input", input);
   check.output("out", out);
   check.dtype("out", out.dtype, {input.dtype});
   check.shape("out", out.shape, input.shape, "the input's");
   check.in_place_or_disjoint("out", out, "input", input);
+  if (ops::same_elements(input, out)) return;
+  cuda ? cuda::copy(input, out, *cuda) : cpu::copy(input, out);
 }
 
 }  // namespace
@@ -76,14 +78,10 @@ Dims row_major_strides(const Dims& shape) {
   return strides;
 }
 
-void copy(const ConstView& input, const View& out) {
-  check_copy(input, out);
-  if (!ops::same_elements(input, out)) cpu::copy(input, out);
-}
+void copy(const ConstView& input, const View& out) { checked_copy(input, out, std::nullopt); }
 
 void copy(const ConstView& input, const View& out, const Cuda& cuda) {
-  check_copy(input, out, cuda);
-  if (!ops::same_elements(input, out)) cuda::copy(input, out, cuda);
+  checked_copy(input, out, cuda);
 }
 
 }  // namespace samedice

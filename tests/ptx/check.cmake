@@ -1,5 +1,5 @@
 # cmake -DOBJECTS=<files> [-DWIDE_LOADS=<kernels>] [-DWIDE_STORES=<kernels>] [-DMAY_DIVIDE=<kernels>]
-#       -P check.cmake
+#       [-DEXACT=<kernels>] -P check.cmake
 # Reads the PTX in nvcc's objects. A kernel is named by any part of its mangled name.
 cmake_minimum_required(VERSION 3.20)
 
@@ -10,9 +10,11 @@ set(wide_load "ld\\.global[.a-zA-Z0-9:_]*${wide}|cp\\.async\\.c[ag]\\.shared\\.g
 set(wide_store "st\\.global[.a-zA-Z0-9:_]*${wide}")
 set(float_atomic "(^|[ \t])(atom|red)\\.[.a-z0-9]*\\.b?f(16|32|64)")
 set(long_division "(^|[ \t])(div|rem)\\.[su]64")
+# A sum or product that names no rounding may be fused, also by the driver of a newer GPU.
+set(inexact "\\.approx|\\.ftz|div\\.full|(add|sub|mul)\\.f(32|64)")
 
 set(faults "")
-set(unseen ${WIDE_LOADS} ${WIDE_STORES} ${MAY_DIVIDE})
+set(unseen ${WIDE_LOADS} ${WIDE_STORES} ${MAY_DIVIDE} ${EXACT})
 
 # Sets `listed` to whether the current function has one of these names.
 macro(look_in names)
@@ -44,12 +46,17 @@ macro(judge)
   if(NOT listed AND "long_division" IN_LIST found)
     list(APPEND faults "a 64-bit division in ${function}")
   endif()
+  look_in(EXACT)
+  if(listed AND "inexact" IN_LIST found)
+    list(APPEND faults "arithmetic that may differ from the CPU's in ${function}")
+  endif()
 endmacro()
 
-set(features bound wide_load wide_store float_atomic long_division)
+set(features bound wide_load wide_store float_atomic long_division inexact)
 foreach(object IN LISTS OBJECTS)
   # One expression for all features would have more groups than CMake allows.
-  file(STRINGS ${object} lines REGEX "${entry}|${bound}|\\.global|atom\\.|red\\.|div\\.|rem\\.")
+  file(STRINGS ${object} lines
+       REGEX "${entry}|${bound}|${inexact}|\\.global|atom\\.|red\\.|div\\.|rem\\.")
   set(function "")
   set(found "")
   foreach(line IN LISTS lines)

@@ -1,5 +1,5 @@
 // Breaks every rule of check.cmake, to show that it notices.
 extern "C" __global__ void faulty_kernel(float* values, long long* quotient, long long divisor) {
-  atomicAdd(values, values[1]);
+  atomicAdd(values, __expf(values[1]));
   *quotient /= divisor;
 }

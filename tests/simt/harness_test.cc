@@ -91,6 +91,11 @@ TEST(Harness, CatchesAnOutOfBoundsWrite) {
                                    "out-of-bounds write to shared memory"));
 }
 
+TEST(Harness, CatchesAWriteToWhatWasReadThroughTheCache) {
+  EXPECT_TRUE(only_the_twin_faults(
+      [](Numbers n) { store(n.data + 1 - n.twist, load_cached(n.data)); }, "after a cached read"));
+}
+
 TEST(Harness, CatchesAShuffleThatALaneSkips) {
   const auto exchange = [](Numbers n) {
     if (thread_index() >= n.twist) store(n.data + thread_index(), shuffle_xor(thread_index(), 1));
@@ -115,11 +120,7 @@ TEST(Harness, CatchesAReadFromABlockThatHasEnded) {
 
 TEST(Harness, CountsTraffic) {
   simt::traffic() = {};
-  run(
-      [](Numbers n) {
-        store(n.data + thread_index(), load_packet(n.data).values[0] + load_cached(n.data));
-      },
-      0);
+  run([](Numbers n) { store(n.data + 1, load_packet(n.data).values[0] + load_cached(n.data)); }, 0);
   EXPECT_EQ(simt::traffic().read, threads * 16 + 4);
   EXPECT_EQ(simt::traffic().written, threads * 4);
   EXPECT_EQ(simt::traffic().in_packets, threads * 16);

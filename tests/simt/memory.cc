@@ -6,7 +6,7 @@
 #include <cstring>
 #include <map>
 #include <string>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "simt/harness.h"
 #include "simt/threads.h"
@@ -20,6 +20,7 @@ constexpr std::size_t huge = std::size_t{1} << 30;
 
 struct Range {
   std::uintptr_t begin = 0, end = 0;
+  int device = 0;
 
   bool holds(std::uintptr_t at, std::size_t bytes) const {
     return at >= begin && at < end && bytes <= end - at;
@@ -29,7 +30,8 @@ struct Range {
 struct State {
   std::map<std::uintptr_t, Range> allocations;  // by their end
   Range recent[2];                              // the last one read, and the last one written
-  std::unordered_set<std::uintptr_t> cached;
+  // What this launch read through the cache: a bit for each byte, by address over 16.
+  std::unordered_map<std::uintptr_t, unsigned> cached;
   std::size_t device_bytes = 0;
 };
 
@@ -67,7 +69,7 @@ Traffic& traffic() {
   return counts;
 }
 
-void* allocate(std::size_t bytes, bool pinned) {
+void* allocate(std::size_t bytes, bool pinned, int device) {
   void* memory = nullptr;
   if (bytes >= huge) {
     memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -79,7 +81,7 @@ void* allocate(std::size_t bytes, bool pinned) {
     std::memset(memory, poison, bytes);
   }
   const std::uintptr_t at = number(memory) | (pinned ? 0 : device_tag);
-  state().allocations[at + bytes] = {at, at + bytes};
+  state().allocations[at + bytes] = {at, at + bytes, device};
   if (!pinned) state().device_bytes += bytes;
   return pointer(at);
 }
@@ -103,6 +105,8 @@ Memory memory_at(const void* address) {
   return (number(address) & device_tag) != 0 ? Memory::device : Memory::pinned;
 }
 
+int device_at(const void* address) { return allocation_at(number(address)).device; }
+
 void* on_host(const void* address, std::size_t bytes) {
   const std::uintptr_t at = number(address);
   if ((at & device_tag) != 0 && !allocation_at(at).holds(at, bytes)) return nullptr;
@@ -117,7 +121,22 @@ void* access(const void* address, std::size_t bytes, Access kind) {
     recent = allocation_at(at);
     if (!recent.holds(at, bytes)) return refuse("out-of-bounds", bytes, kind);
   }
-  if (kind != Access::cached_read || state().cached.insert(at).second) {
+  auto& cached = state().cached;
+  const unsigned bits = ((1u << bytes) - 1) << at % 16;
+  if (kind == Access::write && !cached.empty()) {
+    // On a GPU the read may come after this write, or miss it.
+    const auto found = cached.find(at / 16);
+    if (found != cached.end() && (found->second & bits) != 0) {
+      return refuse("after a cached read, a", bytes, kind);
+    }
+  }
+  bool counts = true;
+  if (kind == Access::cached_read) {
+    unsigned& seen = cached[at / 16];
+    counts = (seen & bits) != bits;
+    seen |= bits;
+  }
+  if (counts) {
     (kind == Access::write ? traffic().written : traffic().read) +=
         static_cast<std::int64_t>(bytes);
     if (bytes == 16) traffic().in_packets += 16;

@@ -32,6 +32,14 @@ int captures = 0;  // while there is one, nothing may allocate, wait or use the 
 std::map<AnyKernel, int> allowed_shared_bytes;
 thread_local std::string last_fault;
 
+// The current device. Like the real runtime, this starts its context if the thread has none.
+int used_device() {
+  int current = 0;
+  cudaGetDevice(&current);
+  cudaSetDevice(current);
+  return current;
+}
+
 cudaError_t unless_capturing() {
   const Lock lock(device);
   return captures > 0 ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
@@ -41,7 +49,7 @@ cudaError_t allocate_as(void** address, std::size_t bytes, bool pinned) {
   const Lock lock(device);
   if (captures > 0) return cudaErrorStreamCaptureUnsupported;
   if (!pinned && device_bytes() + bytes > settings().memory_bytes) return cudaErrorMemoryAllocation;
-  *address = bytes > 0 ? allocate(bytes, pinned) : nullptr;
+  *address = bytes > 0 ? allocate(bytes, pinned, used_device()) : nullptr;
   return bytes > 0 && *address == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
 }
 
@@ -84,9 +92,6 @@ const char* cudaGetErrorString(cudaError_t error) {
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 cudaError_t cudaDriverGetVersion(int* version) { return *version = CUDART_VERSION, cudaSuccess; }
-cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
 cudaError_t cudaDeviceSynchronize() { return unless_capturing(); }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*device*/) {
@@ -161,7 +166,7 @@ cudaError_t cudaMallocHost(void** address, std::size_t bytes) {
 
 cudaError_t cudaMallocAsync(void** address, std::size_t bytes, cudaStream_t /*stream*/) {
   const Lock lock(device);
-  *address = allocate(bytes, false);
+  *address = allocate(bytes, false, used_device());
   return *address != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
@@ -195,6 +200,9 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* a
   found->type = memory == Memory::device   ? cudaMemoryTypeDevice
                 : memory == Memory::pinned ? cudaMemoryTypeHost
                                            : cudaMemoryTypeUnregistered;
+  found->device = device_at(address);
+  const bool mapped = used_device() == found->device || settings().peer_access;
+  found->devicePointer = memory != Memory::unknown && mapped ? address : nullptr;
   return cudaSuccess;
 }
 
@@ -236,6 +244,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, AnyKernel kernel, std::func
   const Shape shape{static_cast<int>(config.gridDim.x), static_cast<int>(config.blockDim.x),
                     static_cast<int>(config.dynamicSmemBytes),
                     config.numAttrs > 0 ? static_cast<int>(config.attrs->val.clusterDim.x) : 1};
+  used_device();
   if (!is_valid(shape, kernel)) return cudaErrorInvalidConfiguration;
   return submit(config.stream, [shape, body = std::move(body)] {
     last_fault = run_grid(shape, body);

@@ -37,6 +37,10 @@ SAMEDICE_API cudaError_t cudaDriverGetVersion(int* version);
 SAMEDICE_API cudaError_t cudaGetDeviceCount(int* count);
 SAMEDICE_API cudaError_t cudaGetDevice(int* device);
 SAMEDICE_API cudaError_t cudaSetDevice(int device);
+SAMEDICE_API cudaError_t cudaInitDevice(int device, unsigned device_flags, unsigned flags);
+SAMEDICE_API cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                                          unsigned version,
+                                                          unsigned long long flags);
 SAMEDICE_API cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device);
 SAMEDICE_API cudaError_t cudaDeviceSynchronize();
 
@@ -81,6 +85,8 @@ enum cudaMemcpyKind {
 enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeHost, cudaMemoryTypeDevice };
 struct cudaPointerAttributes {
   cudaMemoryType type;
+  int device;
+  const void* devicePointer;
 };
 
 SAMEDICE_API cudaError_t cudaMalloc(void** address, std::size_t bytes);

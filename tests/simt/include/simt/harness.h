@@ -1,6 +1,7 @@
 // A GPU simulated on the CPU, one fibre a thread. This is what a test can set and see.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -16,6 +17,8 @@ struct Settings {
   int sm_count = 2;
   int shared_bytes = 227 * 1024;
   bool clusters = true;
+  int devices = 1;  // all alike, and at most 2
+  bool peer_access = false;
   std::size_t memory_bytes = std::size_t{80} << 30;
   // Lets kernels use any host address, unchecked. SAMEDICE_SIMT_HOST_MEMORY=1 starts it as true.
   bool host_memory = false;
@@ -35,5 +38,8 @@ struct Traffic {
   std::int64_t moved() const { return read + written; }
 };
 SAMEDICE_API Traffic& traffic();
+
+// Whether anything has made this device start its context.
+SAMEDICE_API std::atomic<bool>& has_context(int device);
 
 }  // namespace samedice::simt

@@ -12,12 +12,13 @@ namespace samedice::simt {
 inline constexpr int poison = 0xFF;
 
 // Poisoned. Pinned memory has an ordinary address, which kernels may use too.
-void* allocate(std::size_t bytes, bool pinned);
+void* allocate(std::size_t bytes, bool pinned, int device);
 bool release(void* address);
 std::size_t device_bytes();
 
 enum class Memory { unknown, device, pinned };
 Memory memory_at(const void* address);
+int device_at(const void* address);
 
 // Where the host finds these bytes. Null if they run out of their device allocation.
 void* on_host(const void* address, std::size_t bytes);
