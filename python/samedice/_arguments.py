@@ -39,6 +39,11 @@ def number(name: str, value: Any) -> float:
     """Return a real number of any kind as a float."""
     if isinstance(value, (float, int)):  # an older torch.compile cannot trace a union
         return float(value)
+    if getattr(value, "requires_grad", False):
+        raise TypeError(
+            f"{name} is a tensor that requires a gradient, which it would not get; it must be a "
+            "number. To learn a scale, multiply the input by it."
+        )
     if not isinstance(value, (str, bytes)):
         try:
             return float(value)

@@ -38,6 +38,8 @@ class _Borrowed:
 
 
 def _from_dlpack(name: str, value: Any) -> Array:
+    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch would export it without the sign
+        raise TypeError(f"{name} is negated lazily, which DLPack cannot say; call resolve_neg()")
     try:
         try:
             capsule = value.__dlpack__(max_version=(1, 0))

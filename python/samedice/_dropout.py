@@ -144,5 +144,11 @@ def dropout_backward(
     )
     result = _arrays.output(out, source)
     bits = np.ascontiguousarray(_arrays.readable("mask", mask))
+    needed = _core.dropout_mask_bytes(source.shape, options)
+    if bits.dtype == np.uint8 and bits.size != needed:  # such as a mask of a byte an element
+        raise ValueError(
+            f"mask has {bits.size} bytes; for a grad of shape {source.shape} it must have "
+            f"{needed}, one bit an element, as dropout returns it"
+        )
     _core.dropout_backward(source, bits, result, options)
     return result

@@ -182,7 +182,9 @@ def offset_increment(
         high: As in the call of `randint`.
     """
     count = _arguments.integer("the number of elements", math.prod(_shape(shape)))
-    usual = "int64" if operation == "randint" else "float32"
+    usual = {"randint": "int64", "bernoulli": "bool", "bernoulli_array": "bool"}.get(
+        operation, "float32"
+    )
     # An empty block of the array costs nothing, and moves the offset as the whole would.
     nothing = _output(0, dtype, usual, None)
     if operation in ("dropout", "dropout_inplace"):

@@ -155,6 +155,7 @@ def test_profiles_and_shards_are_values():
         ("x", np.ones(8, np.int32), TypeError),
         ("x", "text", TypeError),
         ("x", torch.ones(8, requires_grad=True), TypeError),
+        ("x", torch.ones(8, dtype=torch.complex64).conj().imag, TypeError),
         ("p", 1.5, ValueError),
         ("p", float("nan"), ValueError),
         ("p", "0.5", TypeError),
@@ -187,7 +188,12 @@ def test_overlapping_out_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("mask", "error"), [(np.zeros(16, np.uint8), ValueError), (np.ones(200, bool), TypeError)]
+    ("mask", "error"),
+    [
+        (np.zeros(16, np.uint8), ValueError),
+        (np.ones(200, np.uint8), ValueError),
+        (np.ones(200, bool), TypeError),
+    ],
 )
 def test_bad_mask_is_named(mask, error):
     with pytest.raises(error, match="mask"):

@@ -187,6 +187,13 @@ def test_offset_increment(operation, options, expected):
     assert sd.offset_increment(operation, (5, 40960), profile="portable", **options) == 1
 
 
+def test_offset_increment_has_the_calls_default_type():
+    def increment(dtype):
+        return sd.offset_increment("bernoulli", 2**30 + 5, profile="h100", dtype=dtype)
+
+    assert increment(None) == increment(bool) != increment("float32")
+
+
 def test_shapes_of_every_kind():
     assert sd.rand((), seed=0) == sd.rand(1, seed=0)[0] == sd.rand(np.int64(1), seed=0)[0]
     assert sd.randn((0, 3), seed=0, profile="h100").shape == (0, 3)

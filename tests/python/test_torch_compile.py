@@ -58,21 +58,22 @@ def twice_without_memory(x):
 
 
 @pytest.mark.parametrize(
-    ("function", "budget"),
+    ("function", "config"),
     [
-        (twice, 1.0),
-        (twice, 0.0),
-        (twice, 0.01),
-        (twice_without_memory, 1.0),
-        (lambda x: checkpoint(twice, x, use_reentrant=False), 1.0),
-        (lambda x: checkpoint(twice, x, use_reentrant=True), 1.0),
-        (lambda x: st.dropout(st.dropout(x.clone(), inplace=True), inplace=True), 1.0),
+        (twice, {}),
+        (twice, {"activation_memory_budget": 0.0}),
+        (twice, {"activation_memory_budget": 0.01}),
+        (twice, {"aggressive_recomputation": True}),
+        (twice_without_memory, {}),
+        (lambda x: checkpoint(twice, x, use_reentrant=False), {}),
+        (lambda x: checkpoint(twice, x, use_reentrant=True), {}),
+        (lambda x: st.dropout(st.dropout(x.clone(), inplace=True), inplace=True), {}),
     ],
-    ids=["plain", "budget 0", "small budget", "region", "checkpoint", "reentrant", "in place"],
+    ids=["plain", "0", "small", "aggressive", "region", "checkpoint", "reentrant", "in place"],
 )
-def test_backward_uses_the_forward_mask(function, budget):
+def test_backward_uses_the_forward_mask(function, config):
     compiled = torch.compile(function, fullgraph=True)
-    with torch._functorch.config.patch(activation_memory_budget=budget):
+    with torch._functorch.config.patch(config):
         (out, grad), (other, _) = (loss_and_grad(compiled, torch.ones(4096)) for _ in range(2))
     assert torch.equal(grad, out)
     assert 0.2 < (out != 0).float().mean() < 0.3

@@ -402,6 +402,7 @@ def test_module_is_a_drop_in(out_features):
         ({"num_classes": 4}, ValueError, "num_classes is 4"),
         ({"divisor": torch.tensor(0)}, ValueError, "divisor is 0"),
         ({"softcap": 1e30}, ValueError, "softcap"),
+        ({"logit_scale": torch.ones((), requires_grad=True)}, TypeError, "logit_scale.*gradient"),
         ({"group": 0}, TypeError, "group is 0"),
         ({"options": 8}, TypeError, "options is 8"),
     ],

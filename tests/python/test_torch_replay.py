@@ -68,6 +68,10 @@ CALLS = {
         lambda **at: sd.bernoulli(P.numpy(), dtype="f4", **at),
     ),
     "dropout": (nn.Dropout(0.3), lambda **at: dropped(ONES, 0.3, **at)),
+    "dropout, p in a tensor": (
+        lambda x: F.dropout(x, torch.tensor(0.25)),
+        lambda **at: dropped(ONES, 0.25, **at),
+    ),
     "dropout, kept by reference": (
         lambda x, function=torch.dropout: function(x, 0.3, True),
         lambda **at: dropped(ONES, 0.3, **at),
@@ -217,6 +221,7 @@ REFUSED = [
     (lambda: LAYER(ONES), "scaled_dot_product_attention.*MATH"),
     (lambda attend=ATTEND: attend(ONES, ONES, ONES, dropout_p=0.1), "scaled_dot_product_attention"),
     (lambda: noisy(ONES), "samedice_test::noisy"),
+    (lambda: st.rand(3, profile="a100"), "profile a100"),
 ]
 
 
@@ -228,6 +233,12 @@ def test_what_cannot_be_reproduced_does_not_slip_by(call, words):
                 call()
     with st.replay("h100", seed=0, unsupported="warn"), pytest.warns(RuntimeWarning, match=words):
         call()
+
+
+def test_an_exported_dropout_does_not_slip_by():
+    exported = torch.export.export(st.Dropout(), (ONES,)).module()
+    with st.replay("h100", seed=0), pytest.raises(st.ReplayError, match="exported"):
+        exported(ONES)
 
 
 def test_dropout_under_vmap_is_refused():

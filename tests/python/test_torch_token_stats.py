@@ -104,6 +104,8 @@ def test_bad_input():
     logits, target = torch.zeros(2, 3), torch.tensor([0, 1])
     with pytest.raises(ValueError, match="temperature is 0"):
         st.token_stats(logits, target, temperature=0)
+    with pytest.raises(TypeError, match="temperature is a tensor that requires a gradient"):
+        st.token_stats(logits, target, temperature=torch.ones((), requires_grad=True))
     with pytest.raises(IndexError, match="target holds 3"):
         st.token_stats(logits, target + 2)
     with pytest.raises(TypeError, match=r"target is torch\.float32"):

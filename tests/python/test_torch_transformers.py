@@ -120,12 +120,20 @@ def test_a_model_with_its_own_loss_keeps_it():
         assert compare(plain, fused, **batch()).logits.shape == (2, 9, 97)
 
 
-def test_a_head_that_changes_later_is_not_bypassed():
+@pytest.mark.parametrize(
+    ("kind", "hook"),
+    [
+        ("forward_hook", lambda _module, _input, logits: logits.square()),
+        ("forward_pre_hook", lambda _module, input: input[0] / 4),
+        ("full_backward_pre_hook", lambda _module, grad: (grad[0].clamp(-0.01, 0.01),)),
+    ],
+)
+def test_a_head_that_changes_later_is_not_bypassed(kind, hook):
     plain = small_model()
     fused = st.fuse_causal_lm(copy.deepcopy(plain))
     for model in (plain, fused):
-        model.lm_head.register_forward_hook(lambda _module, _input, logits: logits.square())
-    with pytest.warns(UserWarning, match="forward hook"):
+        getattr(model.lm_head, f"register_{kind}")(hook)
+    with pytest.warns(UserWarning, match="has a hook"):
         compare(plain, fused, **batch())
 
 

@@ -44,7 +44,7 @@ class accelerate:
         self._switch = _routing.ProcessSwitch(routing)
 
     def _block(self) -> contextlib.AbstractContextManager[None]:
-        return _routing.routed(accelerated=self._enabled, patches=PATCHES)
+        return _routing.routed(PATCHES, accelerated=self._enabled)
 
     def __enter__(self) -> None:
         block = self._block()

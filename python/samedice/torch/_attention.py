@@ -51,7 +51,8 @@ class _DroppedProduct(torch.autograd.Function):
 def _weights(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
     scores = query @ key.mT
     if bias is not None:
-        scores = scores + bias if _tensors.is_transformed() else scores.add_(bias)
+        # Under a mode, selective checkpointing may have saved the product, and would add it twice.
+        scores = scores.add_(bias) if _tensors.is_direct(scores, bias) else scores + bias
     return scores.softmax(-1)
 
 

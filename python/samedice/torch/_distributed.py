@@ -68,7 +68,7 @@ def agreed(tensor: Any, position: Position | None, profile: str) -> Position:
     `position` is this rank's; None draws it from the default generator.
     """
     if position is None:
-        position = _generators.draw_default(tensor.device, profile)
+        position = _generators.draw_default(tensor, profile)
     mesh = tensor.device_mesh
     state = _generators.to_state(position, tensor.device)
     for axis in range(mesh.ndim if is_held_here(tensor) else 0):

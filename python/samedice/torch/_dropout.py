@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments
-from samedice._profile import Profile, Shard, profile_name, shard_lists
-from samedice.torch import _cuda, _distributed, _generators, _routing, _tensors
+from samedice._profile import Profile, Shard, shard_lists
+from samedice.torch import _dice, _distributed, _generators, _routing, _tensors
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
 from samedice.torch._dropout_kernels import Spec
@@ -65,9 +65,9 @@ def dropout(
         return input
     _tensors.check_floating("input", input)
 
-    spec, position, source = resolve(
-        input, p, bool(inplace), seed, offset, profile, shard, generator, shared_axes
-    )
+    axes = _arguments.axis_bits("shared_axes", shared_axes, input.dim())
+    name, position, source = _dice.choose(seed, offset, profile, generator)
+    spec = Spec(p, name, axes, bool(inplace), *shard_lists(shard))
     if _distributed.is_distributed(input):
         return _run_distributed(input, position, seed is not None, source, spec, save_mask)
     if source is not None:
@@ -76,33 +76,6 @@ def dropout(
         out = _run(input.reshape(-1), position, spec, save_mask, False).view(input.shape)
         return input.copy_(out) if inplace else out
     return _run(input, position, spec, save_mask, inplace)
-
-
-def resolve(
-    input: Tensor,
-    p: float,
-    inplace: bool,
-    seed: int | None,
-    offset: int,
-    profile: str | Profile | None,
-    shard: Shard | None,
-    generator: torch.Generator | None,
-    shared_axes: int | Sequence[int],
-) -> tuple[Spec, Position | None, _routing.RandomSource | None]:
-    """Return a call's spec, its `given_position`, and the replay that it follows, if any."""
-    name = None if profile is None else profile_name(profile)
-    source = None
-    if seed is None and generator is None:
-        source = _routing.random_source()
-        if source is not None and name is None:
-            name = source.profile
-    axes = _arguments.axis_bits("shared_axes", shared_axes, input.dim())
-    spec = Spec(p, "portable" if name is None else name, axes, inplace, *shard_lists(shard))
-
-    position = given_position(seed, offset, generator, spec.profile)
-    if source is not None and source.profile != Profile(spec.profile).name:
-        source = None
-    return spec, position, source
 
 
 def _run_distributed(
@@ -130,37 +103,6 @@ def _run_distributed(
     return input.copy_(out) if spec.bernoulli_noise else out
 
 
-def given_position(
-    seed: int | None, offset: int, generator: torch.Generator | None, profile: str
-) -> Position | None:
-    """Return the seed and offset that the arguments ask for; None means the default generator."""
-    if seed is not None:
-        if generator is not None:
-            raise ValueError("seed and generator were both given; pass one of them")
-        return _arguments.seed_and_offset(seed, offset)
-    if offset != 0:
-        raise ValueError(f"offset is {offset!r}, but there is no seed; pass both or neither")
-    return None if generator is None else _draw_from(generator, profile)
-
-
-@torch.compiler.disable
-def _draw_from(generator: torch.Generator, profile: str) -> Position:
-    if not isinstance(generator, torch.Generator):
-        raise TypeError(f"generator is {generator!r}; it must be a torch.Generator")
-    if _tensors.in_backward() and generator is not _generators.default_generator(generator.device):
-        raise RuntimeError(
-            "a generator was given during a backward pass. Activation checkpointing does not "
-            "restore it, so the numbers would differ from the forward pass's. Pass seed and "
-            "offset instead, or use the default generator."
-        )
-    if generator.device.type != "cuda" and _cuda.is_capturing():
-        raise RuntimeError(
-            f"generator is on {generator.device}, so a CUDA graph would draw the same numbers in "
-            "every run; during a capture it must be a CUDA generator"
-        )
-    return _generators.draw(generator, _generators.offset_step(profile))
-
-
 def _may_overwrite(input: Tensor) -> bool:
     """Tell whether autograd is sure to allow it. It would only object after the write."""
     if input.is_inference():
@@ -168,28 +110,12 @@ def _may_overwrite(input: Tensor) -> bool:
     return not (input.requires_grad and (input.is_leaf or input._is_view()))
 
 
-def direct_position(input: Tensor, position: Position | None, spec: Spec) -> Position:
-    """Return the position of a call on plain tensors; None draws it."""
-    if position is not None:
-        return position
-    if input.is_cpu:
-        step = _generators.offset_step(spec.profile)
-        return _generators.draw_on_host(torch.default_generator, step)
-    return _generators.draw_default(input.device, spec.profile)
-
-
-def visible_position(input: Tensor, position: Position | None, spec: Spec) -> Position:
-    """Do what `direct_position` does, in a way that PyTorch can follow."""
-    if position is not None:
-        return position
-    return _generators.draw_state(input.device, _generators.offset_step(spec.profile))
-
-
 def _run(
     input: Tensor, position: Position | None, spec: Spec, save_mask: bool, inplace: bool
 ) -> Tensor:
     if _tensors.is_direct(input):
-        position = direct_position(input, position, spec)
+        if position is None:
+            position = _generators.draw_default(input, spec.profile)
         differentiable = input.requires_grad and torch.is_grad_enabled()
         overwrite = inplace and _may_overwrite(input)
         if differentiable:
@@ -201,7 +127,9 @@ def _run(
         if overwrite:
             return out
     else:
-        out = ops.dropout(input, visible_position(input, position, spec), spec, bool(save_mask))
+        if position is None:
+            position = _generators.draw_state(input.device, spec.profile)
+        out = ops.dropout(input, position, spec, bool(save_mask))
     return input.copy_(out) if inplace else out
 
 

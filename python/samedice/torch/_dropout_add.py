@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments, _core
-from samedice._profile import Profile, Shard
-from samedice.torch import _dropout, _generators, _outputs, _tensors
+from samedice._profile import Profile, Shard, shard_lists
+from samedice.torch import _dice, _dropout, _generators, _outputs, _tensors
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
 from samedice.torch._dropout_kernels import Recipe, Spec
@@ -76,9 +76,9 @@ def dropout_add(
         out = _dropout.dropout(input if bias is None else input + bias, p, training, **options)
         return out if residual is None else out + residual
 
-    spec, position, source = _dropout.resolve(
-        input, p, False, seed, offset, profile, shard, generator, shared_axes
-    )
+    axes = _arguments.axis_bits("shared_axes", shared_axes, input.dim())
+    name, position, source = _dice.choose(seed, offset, profile, generator)
+    spec = Spec(p, name, axes, False, *shard_lists(shard))
     if bias is not None:
         if not input.is_contiguous() and kernels.family_of(spec.profile) == "cuda":
             # A GPU's mask depends on the layout, which must be the sum's.
@@ -90,9 +90,12 @@ def dropout_add(
     if source is not None:
         position = source.reserve(kernels.offset_increment(input, spec))
     if _tensors.is_direct(input, bias, residual):
-        position = _dropout.direct_position(input, position, spec)
+        if position is None:
+            position = _generators.draw_default(input, name)
         return _DirectDropoutAdd.apply(input, bias, residual, position, spec, save_mask)
-    state = _generators.as_state(_dropout.visible_position(input, position, spec))
+    if position is None:
+        position = _generators.draw_state(input.device, name)
+    state = _generators.as_state(position)
     return _dropout_add(input, bias, residual, state, bool(save_mask), *spec)[0]
 
 

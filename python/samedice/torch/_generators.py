@@ -14,6 +14,7 @@ import torch
 import torch._functorch.config
 import torch.fx.traceback
 from torch import Tensor
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils.checkpoint import checkpoint
 
 from samedice._arguments import INT64_LIMIT, UINT64_LIMIT
@@ -60,9 +61,11 @@ def draw(generator: torch.Generator, step: int) -> Position:
     return state
 
 
-def draw_default(device: torch.device, profile: str) -> Position:
-    """Draw a seed and an offset for this profile from the device's default generator."""
-    return draw(default_generator(device), offset_step(profile))
+def draw_default(tensor: Tensor, profile: str) -> Position:
+    """Draw a position for this profile from the default generator of the tensor's device."""
+    if tensor.is_cpu:  # the usual case, kept short
+        return draw_on_host(torch.default_generator, offset_step(profile))
+    return draw(default_generator(tensor.device), offset_step(profile))
 
 
 def _signed(numbers: Sequence[int]) -> list[int]:
@@ -133,14 +136,19 @@ torch.library.register_vmap("samedice::draw_state", _draw_state_vmap, lib=_tenso
 
 @torch.compiler.assume_constant_result
 def _short_of_memory() -> bool:
-    """Tell whether the graph that is being traced has an activation memory budget below 1."""
+    """Tell whether the compiler may recompute any operator of the graph that is being traced."""
     annotations = torch.fx.traceback.get_current_meta().get("custom", {})
-    default = torch._functorch.config.activation_memory_budget
-    return bool(annotations.get("_region_activation_memory_budget", default) < 1)
+    config = torch._functorch.config
+    return bool(
+        annotations.get("_region_activation_memory_budget", config.activation_memory_budget) < 1
+        or config.aggressive_recomputation
+        or not config.ban_recompute_not_in_allowlist
+    )
 
 
-def draw_state(device: torch.device, step: int) -> Tensor:
-    """Do what `draw` does with the default generator, in a way that tracers and vmap can follow."""
+def draw_state(device: torch.device, profile: str) -> Tensor:
+    """Do what `draw_default` does, in a way that tracers and vmap can follow."""
+    step = offset_step(profile)
     if not _has_generator(device.type):
         device = torch.device("cpu")
     if _tensors.is_transformed():
@@ -152,3 +160,19 @@ def draw_state(device: torch.device, step: int) -> Tensor:
         # that only if the draw is marked as checkpointed.
         return checkpoint(_draw_state, anchor, step, use_reentrant=False)
     return _draw_state(anchor, step)
+
+
+_tensors.LIBRARY.define("as_drawn(Tensor state) -> Tensor", tags=torch.Tag.nondeterministic_seeded)
+_tensors.LIBRARY.impl("as_drawn", torch.clone, "CompositeExplicitAutograd")
+
+
+def as_drawn(seed: int, offset: int) -> tuple[int, int]:
+    """Show a position that Python counted to selective checkpointing, as a random operator's.
+
+    Recomputation skips the draws that the policy saved, and so counts less. A policy that saves the
+    random operators must therefore save this position too.
+    """
+    modes = _get_current_dispatch_mode_stack()
+    if any(type(mode).__module__ == "torch.utils.checkpoint" for mode in modes):
+        seed, offset = from_tensor(torch.ops.samedice.as_drawn(to_tensor(seed, offset)))
+    return seed, offset

@@ -9,9 +9,8 @@ from typing_extensions import Unpack
 
 from samedice import _arguments
 from samedice._distributions import Bernoulli, Draw, Integers, Normal, Uniform
-from samedice._profile import Profile, Shard, profile_name
-from samedice.torch import _distributed, _generators, _routing, _tensors
-from samedice.torch._dropout import given_position
+from samedice._profile import Profile, Shard
+from samedice.torch import _dice, _distributed, _generators, _tensors
 from samedice.torch._random_kernels import fill
 
 Device = torch.device | str | int | None
@@ -38,20 +37,17 @@ def _draw(
     shard: Shard | None = None,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    source = _routing.random_source() if seed is None and generator is None else None
-    usual = "portable" if source is None else source.profile
-    name = usual if profile is None else Profile(profile_name(profile)).name
-    position = given_position(seed, offset, generator, name)
+    name, position, source = _dice.choose(seed, offset, profile, generator)
     if tensor.is_meta:
         return tensor
     with torch.no_grad():
-        if source is not None and name == usual:
+        if source is not None:
             source.reserve(fill(tensor, draw, name, source.reserve(0), shard))
             return tensor
         if seed is None and _distributed.is_distributed(tensor):
             position = _distributed.agreed(tensor, position, name)
         elif position is None:
-            position = _generators.draw_default(tensor.device, name)
+            position = _generators.draw_default(tensor, name)
         fill(tensor, draw, name, position, shard)
     return tensor
 

@@ -44,6 +44,8 @@ def _is_ordinary(tensor: Any, any_device: bool = False) -> bool:
 
 
 def _takes_dropout(input: Any, p: Any) -> bool:
+    if isinstance(p, Tensor) and p.dim() == 0 and not p.requires_grad:  # as PyTorch accepts
+        p = p.item()
     if not (isinstance(p, numbers.Real) and 0 < float(p) <= 1):
         return False
     routing = _routing.current()

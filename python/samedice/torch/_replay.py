@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Literal
@@ -13,10 +13,10 @@ from torch.utils.data import dataloader
 
 from samedice import _arguments
 from samedice._profile import Profile, profile_name
-from samedice.torch import _cuda, _generators, _routing, _tensors
+from samedice.torch import _cuda, _generators, _routing
 from samedice.torch._patch import Patch, PatchWithImports
 from samedice.torch._replacements import PATCHES
-from samedice.torch._replay_modes import CompositeMode, OperatorMode, current_source
+from samedice.torch._replay_modes import current_source, intercepting
 
 Policy = Literal["raise", "warn", "allow"]
 Function = Callable[..., Any]
@@ -51,15 +51,10 @@ class _Generator:
             )
         offset = self.offset
         self.offset = (offset + increment) % _arguments.UINT64_LIMIT
-        return self.seed, offset
+        return _generators.as_drawn(self.seed, offset)
 
     def fork(self) -> "_Generator":
         return copy.copy(self)
-
-    @contextlib.contextmanager
-    def intercepting(self) -> Iterator[None]:
-        with CompositeMode(), OperatorMode():
-            yield
 
     def before_attention_dropout(self) -> None:
         backends = torch.backends.cuda
@@ -113,9 +108,8 @@ def _restoring(original: Function) -> Function:
     @contextlib.contextmanager
     def fork_rng(devices: Any = None, enabled: bool = True, *args: Any, **kwargs: Any) -> Any:
         with original(devices, enabled, *args, **kwargs), contextlib.ExitStack() as stack:
-            # Checkpointing calls this in the backward pass, and has a generator of its own there.
-            generator = current_source() if enabled and not _tensors.in_backward() else None
-            if isinstance(generator, _Generator):
+            generator = _routing.visible().source
+            if enabled and isinstance(generator, _Generator):
                 stack.callback(generator.move_to, generator.seed, generator.offset)
             yield
 
@@ -165,6 +159,15 @@ class replay:
         self._generator = _Generator(Profile(profile_name(profile)).name, 0, 0, unsupported)
         self._generator.move_to(seed, offset)
         self._blocks: list[contextlib.AbstractContextManager[None]] = []
+        self._made_in = torch._C._current_graph_task_id()
+
+    def _refuse_recomputation(self) -> None:
+        if torch._C._current_graph_task_id() not in (-1, self._made_in):
+            raise ReplayError(
+                "a replay was entered or loaded during a backward pass. Activation checkpointing "
+                "does not restore it, so the numbers would differ from the forward pass's. Do that "
+                "outside the checkpointed function, or make a new replay inside it."
+            )
 
     @property
     def profile(self) -> str:
@@ -198,6 +201,7 @@ class replay:
             raise ValueError(f"state has version {state['version']!r}; this release reads 1")
         if Profile(state["profile"]).name != self.profile:
             raise ValueError(f"state is of profile {state['profile']}; it must be {self.profile}")
+        self._refuse_recomputation()
         self._generator.move_to(state["seed"], state["offset"])
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
@@ -205,7 +209,8 @@ class replay:
         return _routing.routed(source=None)
 
     def __enter__(self) -> "replay":
-        block = _routing.routed(source=self._generator, patches=_PATCHES)
+        self._refuse_recomputation()
+        block = _routing.routed(_PATCHES, source=self._generator, modes=intercepting)
         block.__enter__()
         self._blocks.append(block)
         return self

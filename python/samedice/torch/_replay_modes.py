@@ -5,11 +5,12 @@ which the CPU has by then turned into `bernoulli_` where a GPU runs other kernel
 sees those.
 """
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, Protocol, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,16 +33,9 @@ _COMPOSITE = (
 _OWN_GENERATOR = "Pass it a torch.Generator of its own, on the CPU, in both runs"
 
 
-class Source(_routing.RandomSource, Protocol):
-    """A random source that knows what to do about calls that it cannot serve."""
-
-    def refuse(self, call: str, way_round: str) -> None:
-        """Raise, or return if the call may draw from PyTorch's own generator."""
-
-
-def current_source() -> Source | None:
+def current_source() -> _routing.RandomSource | None:
     """Return the source for a draw made now. A sampler's draws belong to the host."""
-    source = cast(Source | None, _routing.random_source())
+    source = _routing.random_source()
     frame: FrameType | None = sys._getframe(1)
     while source is not None and frame is not None:
         if str(frame.f_globals.get("__name__")).startswith("torch.utils.data."):
@@ -101,6 +95,8 @@ class OperatorMode(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func.namespace == "samedice":
+            if func is torch.ops.samedice.draw_state.default and (source := current_source()):
+                source.refuse("the draw of an exported st.dropout", "Run the model itself")
             return func(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded not in func.tags:
             if func.namespace in ("aten", "prim"):
@@ -178,3 +174,10 @@ class CompositeMode(TorchFunctionMode):
         if handler is None:
             return func(*args, **(kwargs or {}))
         return handler(func, *args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def intercepting() -> Iterator[None]:
+    """Enter both modes."""
+    with CompositeMode(), OperatorMode():
+        yield

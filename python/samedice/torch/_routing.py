@@ -34,8 +34,8 @@ class RandomSource(Protocol):
     def fork(self) -> "RandomSource":
         """Return an independent source in the same state."""
 
-    def intercepting(self) -> contextlib.AbstractContextManager[Any]:
-        """Return a context that catches whatever else the source serves, such as `torch.rand`."""
+    def refuse(self, call: str, way_round: str) -> None:
+        """Raise, or return if the call may draw from PyTorch's own generator."""
 
     def before_attention_dropout(self) -> None:
         """Raise if the dropout of `scaled_dot_product_attention` must not draw from the source."""
@@ -49,11 +49,13 @@ class Routing:
         accelerated: Dropout and cross-entropy go to samedice, on devices that it has kernels for.
         source: Dropout on any device goes to samedice and draws from this.
         patches: The replacements that make it so.
+        modes: Enters the modes that catch whatever else the source serves, such as `torch.rand`.
     """
 
     accelerated: bool = False
     source: RandomSource | None = None
     patches: Sequence[Patch] = ()
+    modes: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
     def fork(self) -> "Routing":
         """Return this routing with a random state of its own."""
@@ -68,6 +70,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.routing: Routing | None = None  # that of the innermost block
         self.place = _TOP_LEVEL  # where that block began
+        self.hook: Any = None  # and under which `_foreign_hook`
 
 
 class _Process:
@@ -102,20 +105,36 @@ def _place() -> tuple[int, bool]:
     return torch._C._current_graph_task_id(), in_function
 
 
+def _foreign_hook() -> Any:
+    """Return the hook that packs saved tensors, unless it is one of PyTorch's."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    hooks = hooks and getattr(hooks[0], "_user_hooks", hooks)  # those that a checkpoint covers
+    module = getattr(hooks[0], "__module__", None) if hooks else "torch."
+    return None if str(module).startswith("torch.") else hooks[0]
+
+
 def current() -> Routing:
     """Return the routing for a call made now."""
     routing = _THREAD.routing
     if routing is None:
         routing = _PROCESS.routing
-    if not routing.patches or torch.compiler.is_dynamo_compiling() or _place() == _THREAD.place:
+    if not routing.patches or torch.compiler.is_dynamo_compiling():
         return routing
-    if routing.source is not None:
+    if routing.source is None:
+        return routing if _place() == _THREAD.place else UNROUTED
+    if _place() != _THREAD.place:
         raise RuntimeError(
             "a random call was made inside a custom autograd function or a backward pass, where "
             "samedice cannot repeat it for recomputation. Use torch.utils.checkpoint, and run its "
             "forward pass inside the block."
         )
-    return UNROUTED
+    if _foreign_hook() not in (None, _THREAD.hook):
+        raise RuntimeError(
+            "a random call was made under saved_tensors_hooks, which may belong to a checkpoint "
+            "that samedice cannot repeat it for. Use torch.utils.checkpoint; or, if the hooks "
+            "recompute nothing, enter them before the block."
+        )
+    return routing
 
 
 def random_source() -> RandomSource | None:
@@ -124,7 +143,7 @@ def random_source() -> RandomSource | None:
     return None if routing is None or routing.source is None else current().source
 
 
-def _visible() -> Routing:
+def visible() -> Routing:
     """Return the routing that a new block or checkpoint starts from."""
     routing = _THREAD.routing or _PROCESS.routing
     return routing if _place() == _THREAD.place else UNROUTED
@@ -132,28 +151,20 @@ def _visible() -> Routing:
 
 @contextlib.contextmanager
 def _pinned(routing: Routing) -> Iterator[None]:
-    outer = _THREAD.routing, _THREAD.place
-    _THREAD.routing, _THREAD.place = routing, _place()
+    outer = _THREAD.routing, _THREAD.place, _THREAD.hook
+    _THREAD.routing, _THREAD.place, _THREAD.hook = routing, _place(), _foreign_hook()
     try:
         yield
     finally:
-        _THREAD.routing, _THREAD.place = outer
+        _THREAD.routing, _THREAD.place, _THREAD.hook = outer
 
 
 @contextlib.contextmanager
-def _entered(routing: Routing, intercept: bool) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_patched(routing))
-        stack.enter_context(_pinned(routing))
-        if intercept and routing.source is not None:
-            stack.enter_context(routing.source.intercepting())
-        yield
-
-
-@contextlib.contextmanager
-def routed(**changes: Any) -> Iterator[None]:
-    """Change these fields of this thread's routing during a block."""
-    with _entered(replace(_visible(), **changes), intercept="source" in changes):
+def routed(patches: Sequence[Patch] = (), **changes: Any) -> Iterator[None]:
+    """Add these patches to this thread's routing during a block, and change these fields."""
+    outer = visible()
+    routing = replace(outer, patches=tuple(dict.fromkeys((*outer.patches, *patches))), **changes)
+    with _patched(routing), _pinned(routing), changes.get("modes", contextlib.nullcontext)():
         yield
 
 
@@ -176,10 +187,11 @@ class ProcessSwitch:
 
 def _for_recomputation(function: Callable[..., Any]) -> Callable[..., Any]:
     """Tie `function` to the routing and the random state of this moment."""
-    captured = _visible().fork()
+    captured = visible().fork()
 
     def recompute(*args: Any, **kwargs: Any) -> Any:
-        with _entered(captured.fork(), intercept=True):
+        # Also the modes of a paused replay: under them, compiled code ran eagerly.
+        with _patched(captured), _pinned(captured.fork()), captured.modes():
             return function(*args, **kwargs)
 
     return recompute
@@ -187,7 +199,7 @@ def _for_recomputation(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _for_both_passes(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `_for_recomputation`, for a function whose first call is the forward pass."""
-    first_call = [_visible()]
+    first_call = [visible()]
     recompute = _for_recomputation(function)
 
     def run(*args: Any) -> Any:

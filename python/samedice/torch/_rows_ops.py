@@ -221,6 +221,7 @@ def _save_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...
     # Not as saved tensors: autograd copies a gradient that something else still holds.
     ctx.gradients = output[1:]
     ctx.made = list(inputs[_ARRAYS + 1])
+    ctx.shared = torch._C._len_torch_dispatch_stack() > 0  # selective checkpointing may save them
 
 
 def _linear_loss_backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
@@ -236,7 +237,8 @@ def _linear_loss_backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tens
         made = linear_loss(*ctx.saved_tensors, needs, *ctx.settings)[1:]
     # Without rows the gradients are 0, even if the loss was then divided by their count.
     grad = torch.where(ctx.any_kept, grad, 1)
-    if not (is_direct(grad) if grad.is_cpu else type(grad) is Tensor):  # it is being traced
+    traced = not (is_direct(grad) if grad.is_cpu else type(grad) is Tensor)
+    if traced or ctx.shared:
         made = [gradient * grad for gradient in made]
     elif not (grad.is_cpu and grad.item() == 1):
         made = [gradient.mul_(grad) for gradient in made]

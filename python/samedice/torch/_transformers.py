@@ -229,9 +229,11 @@ def _obstacle(model: Any) -> str | None:
     head = model.get_output_embeddings()
     if not isinstance(head, nn.Linear) or type(head).forward is not nn.Linear.forward:
         return f"its head is a {type(head).__name__}, not a plain nn.Linear"
-    hooks = head._forward_hooks.values()
+    # The head is called twice: once for the stand-in, and once for the loss.
+    tables = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+    hooks = [hook for table in tables for hook in getattr(head, table).values()]
     if "forward" in vars(head) or not all(_is_fsdp_hook(hook) for hook in hooks):
-        return "its head has a forward hook, which would expect logits"
+        return "its head has a hook, which expects one call that gives logits"
     if model.loss_function is not _usual_loss():
         return "its loss_function is not the usual one of a causal model"
     return None
