@@ -14,6 +14,7 @@ from samedice.torch import _generators, _routing, _tensors
 from samedice.torch._dropout import dropout
 from samedice.torch._dropout_kernels import Spec
 from samedice.torch._dropout_ops import input_gradient
+from samedice.torch._generators import Sealed
 
 # Narrower bands skip more, but their matrix products are less efficient.
 _LEAST_BAND = 128
@@ -27,10 +28,8 @@ class _DroppedProduct(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, weights: Tensor, value: Tensor, position: tuple[int, int], spec: Spec
-    ) -> Tensor:
-        dropped, mask = kernels.forward(weights, position, spec, save_mask=True)
+    def forward(ctx: Any, weights: Tensor, value: Tensor, sealed: Sealed, spec: Spec) -> Tensor:
+        dropped, mask = kernels.forward(weights, sealed.position, spec, save_mask=True)
         ctx.save_for_backward(weights, value, mask)
         ctx.spec = spec
         return dropped @ value
@@ -63,12 +62,12 @@ def _attend_directly(
 
     It takes the queries in bands. Each band is a shard of the weights, so the mask is the whole's.
     """
-    position = _generators.draw_on_host(torch.default_generator, 1)
+    sealed = Sealed(_generators.draw_on_host(torch.default_generator, 1))
     queries, keys = query.shape[-2], key.shape[-2]
     band = max(_LEAST_BAND, math.ceil(queries / _MOST_BANDS)) if is_causal else queries
     if bias is None or band >= queries:
         spec = Spec(p, "portable", 0, False, None, None)
-        return _DroppedProduct.apply(_weights(query, key, bias), value, position, spec)
+        return _DroppedProduct.apply(_weights(query, key, bias), value, sealed, spec)
 
     parts = []
     for index, rows in enumerate(query.split(band, -2)):
@@ -77,7 +76,7 @@ def _attend_directly(
         batch = weights.shape[:-2]
         origin = (*[0] * len(batch), start, 0)
         spec = Spec(p, "portable", 0, False, (*batch, queries, keys), origin)
-        parts.append(_DroppedProduct.apply(weights, value[..., :end, :], position, spec))
+        parts.append(_DroppedProduct.apply(weights, value[..., :end, :], sealed, spec))
     return torch.cat(parts, -2)
 
 

@@ -13,7 +13,7 @@ from samedice.torch import _dice, _distributed, _generators, _routing, _tensors
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
 from samedice.torch._dropout_kernels import Spec
-from samedice.torch._generators import Position
+from samedice.torch._generators import Position, Sealed
 
 
 def dropout(
@@ -119,7 +119,7 @@ def _run(
         differentiable = input.requires_grad and torch.is_grad_enabled()
         overwrite = inplace and _may_overwrite(input)
         if differentiable:
-            out = ops.DirectDropout.apply(input, position, spec, save_mask, overwrite)
+            out = ops.DirectDropout.apply(input, Sealed(position), spec, save_mask, overwrite)
         else:
             out = kernels.forward(input, position, spec, False, overwrite)[0]
             if overwrite:

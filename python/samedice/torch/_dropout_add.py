@@ -13,7 +13,7 @@ from samedice.torch import _dice, _dropout, _generators, _outputs, _tensors
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
 from samedice.torch._dropout_kernels import Recipe, Spec
-from samedice.torch._generators import Position
+from samedice.torch._generators import Position, Sealed
 from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, capsule
 
 LIBRARY.define(
@@ -92,7 +92,7 @@ def dropout_add(
     if _tensors.is_direct(input, bias, residual):
         if position is None:
             position = _generators.draw_default(input, name)
-        return _DirectDropoutAdd.apply(input, bias, residual, position, spec, save_mask)
+        return _DirectDropoutAdd.apply(input, bias, residual, Sealed(position), spec, save_mask)
     if position is None:
         position = _generators.draw_state(input.device, name)
     state = _generators.as_state(position)
@@ -176,8 +176,9 @@ class _DirectDropoutAdd(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        out, saved = _forward(*arguments)
-        _remember(ctx, arguments[:3], arguments[4], saved)
+        input, bias, residual, sealed, spec, save_mask = arguments
+        out, saved = _forward(input, bias, residual, sealed.position, spec, save_mask)
+        _remember(ctx, (input, bias, residual), spec, saved)
         return out
 
     backward = staticmethod(_differentiate)

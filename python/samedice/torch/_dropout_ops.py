@@ -14,7 +14,7 @@ from torch import Tensor
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _generators
 from samedice.torch._dropout_kernels import Recipe, Spec
-from samedice.torch._generators import Position
+from samedice.torch._generators import Position, Sealed
 from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, has_kernels, is_direct, is_transformed
 
 SPEC = (
@@ -75,9 +75,9 @@ class DirectDropout(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, input: Tensor, position: Position, spec: Spec, save_mask: bool, inplace: bool
+        ctx: Any, input: Tensor, sealed: Sealed, spec: Spec, save_mask: bool, inplace: bool
     ) -> Tensor:
-        out, saved = kernels.forward(input, position, spec, save_mask, inplace)
+        out, saved = kernels.forward(input, sealed.position, spec, save_mask, inplace)
         remember(ctx, saved, spec)
         if inplace:
             ctx.mark_dirty(input)

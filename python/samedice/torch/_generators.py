@@ -23,6 +23,15 @@ from samedice.torch import _tensors
 Position = tuple[int, int] | Tensor  # a seed and an offset, or a state that holds them
 
 
+class Sealed:
+    """A position for an autograd function. The profiler would read a tuple as int64, and raise."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, position: Position) -> None:
+        self.position = position
+
+
 @torch.compiler.assume_constant_result
 def _has_generator(device_type: str) -> bool:
     return device_type == "mps" or hasattr(getattr(torch, device_type, None), "default_generators")
