@@ -152,6 +152,41 @@ def test_keeps_only_its_arguments():
     assert [t.data_ptr() for t in saved] == [logits.data_ptr(), target.data_ptr()]
 
 
+@pytest.mark.parametrize(
+    ("shape", "kept"),
+    [((256, 1024), 2**20), ((257, 1024), 0), ((20000, 16), 64 * 20000), ((20000, 17), 0)],
+)
+def test_a_gradient_is_kept_only_if_it_is_small(shape, kept):
+    logits, target = (
+        torch.randn(shape, requires_grad=True),
+        torch.zeros(shape[0], dtype=torch.int64),
+    )
+    loss = st.cross_entropy(logits, target)
+
+    def held():
+        return sum(each.nbytes for each in vars(loss.grad_fn).values() if torch.is_tensor(each))
+
+    assert held() == kept
+    loss.backward(retain_graph=True)
+    assert held() == 0
+
+
+@pytest.mark.parametrize("upstream", [1, -0.3, 0, INF, math.nan])
+def test_every_backward_pass_gives_its_own_gradient(upstream):
+    logits, target = torch.randn(3, 5, requires_grad=True), torch.tensor([1, -100, 4])
+    loss = st.cross_entropy(logits, target)
+    first, second = (
+        torch.autograd.grad(loss, logits, torch.tensor(float(upstream)), retain_graph=True)[0]
+        for _ in range(2)
+    )
+    assert first.data_ptr() != second.data_ptr()
+    torch.testing.assert_close(first, second, equal_nan=True)
+    assert not first[1].any()
+    if math.isfinite(upstream):
+        exact = loss_and_grad(oracles.cross_entropy, logits.double(), target)[1]
+        assert_rounded(first, exact * upstream, scale=1)
+
+
 def test_logits_stay_intact_for_an_earlier_operator():
     def loss(a, **options):
         return st.cross_entropy(a.softmax(1), torch.tensor([0]), **options)

@@ -1,8 +1,10 @@
 """The loss through the kernels: its autograd function and library operators.
 
-The operators end with the fields of `LossOptions`. Nothing is saved for backward but the arguments.
+The operators end with the fields of `LossOptions`. Backward works from the arguments, unless the
+gradient was small enough to be made with the loss.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -24,6 +26,11 @@ LIBRARY.define(f"cross_entropy({_ARRAYS}, ScalarType dtype, {_OPTIONS}) -> Tenso
 LIBRARY.define(f"cross_entropy_backward(Tensor grad, {_ARRAYS}, {_OPTIONS}) -> Tensor", tags=_TAGS)
 cross_entropy = torch.ops.samedice.cross_entropy.default
 _cross_entropy_backward = torch.ops.samedice.cross_entropy_backward.default
+
+# The most that an early gradient may take, in bytes: in all, or else for each row.
+_EARLY_BYTES = 1 << 20
+_EARLY_ROW_BYTES = 64
+_LARGEST_FACTOR = torch.finfo(torch.float32).max  # any more would turn an ignored row NaN
 
 
 def _core_options(
@@ -47,11 +54,13 @@ def forward(
     divisor: Tensor | None,
     dtype: torch.dtype,
     options: LossOptions,
+    grad: Tensor | None = None,
 ) -> Tensor:
-    """Compute the loss without autograd."""
+    """Compute the loss without autograd, and into `grad` its gradient."""
     loss = _empty_loss(input, dtype, options)
     settings = _core_options(input, divisor, options)
-    _core.cross_entropy(capsule(input), capsule(target), capsule(weight), settings, capsule(loss))
+    arrays = capsule(input), capsule(target), capsule(weight)
+    _core.cross_entropy(*arrays, settings, capsule(loss), None, capsule(grad))
     return loss
 
 
@@ -90,6 +99,21 @@ def _input_gradient(
     return _cross_entropy_backward(grad, input, target, weight, divisor, *options)
 
 
+def _wants_early_gradient(input: Tensor, options: LossOptions) -> bool:
+    """Tell whether to make the gradient in the loss's pass, which saves a third of the time."""
+    size = input.itemsize
+    return (
+        size >= 4  # scaling a 16-bit gradient would round it twice
+        and input.is_cpu
+        and options.reduction != "none"
+        and (
+            input.nbytes <= _EARLY_BYTES
+            or (input.dim() > 1 and input.shape[1] * size <= _EARLY_ROW_BYTES)
+        )
+        and not torch._C._autograd._top_saved_tensors_default_hooks(False)  # they decide what stays
+    )
+
+
 class DirectCrossEntropy(torch.autograd.Function):
     """The loss of plain tensors in eager mode."""
 
@@ -107,11 +131,20 @@ class DirectCrossEntropy(torch.autograd.Function):
         ctx.save_for_backward(input, target, weight, divisor)
         ctx.options = options
         ctx.overwrite = overwrite
-        return forward(input, target, weight, divisor, dtype, options)
+        wanted = not overwrite and _wants_early_gradient(input, options)
+        ctx.early = _outputs.empty_like(input) if wanted else None
+        return forward(input, target, weight, divisor, dtype, options, ctx.early)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        result = _input_gradient(grad, ctx.saved_tensors, ctx.options, ctx.overwrite)
+        saved = ctx.saved_tensors  # raises if one has changed
+        result, ctx.early = ctx.early, None  # given away, so a second backward pass makes its own
+        usable = result is not None and is_direct(grad) and not torch.is_grad_enabled()
+        factor = grad.item() if usable else math.nan
+        if not abs(factor) < _LARGEST_FACTOR:
+            result = _input_gradient(grad, saved, ctx.options, ctx.overwrite)
+        elif factor != 1:
+            result.mul_(factor)
         return result, None, None, None, None, None, None
 
 
