@@ -25,6 +25,7 @@ import samedice.torch as st
 THREADS = 2
 CHART = Path("docs/speed.svg")
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+TRAINING_WAYS = ["eager", "compiled", "samedice", "samedice compiled"]
 Step = Callable[[], object]
 
 
@@ -127,7 +128,7 @@ def training_steps(names: list[str]) -> dict[str, Step]:
     batch = torch.randint(model.config.vocab_size, (1, 512))
 
     def step(name: str, forward: Callable[..., transformers.utils.ModelOutput]) -> None:
-        with st.accelerate() if name == "samedice" else contextlib.nullcontext():
+        with st.accelerate() if "samedice" in name else contextlib.nullcontext():
             loss = forward(batch, labels=batch)["loss"]
             loss.backward()
         assert loss.isfinite()
@@ -135,7 +136,7 @@ def training_steps(names: list[str]) -> dict[str, Step]:
         optimizer.zero_grad()
 
     return {
-        name: functools.partial(step, name, torch.compile(model) if name == "compiled" else model)
+        name: functools.partial(step, name, torch.compile(model) if "compiled" in name else model)
         for name in names
     }
 
@@ -152,7 +153,7 @@ def peak_mib(name: str) -> float:
 
 def print_peaks() -> None:
     """Print the peak memory of training, each way in a process of its own."""
-    for name in ("eager", "samedice"):
+    for name in TRAINING_WAYS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             print(
                 f"distilgpt2 peak memory, {name}: {process.submit(peak_mib, name).result():.0f} MiB"
@@ -207,7 +208,7 @@ def main() -> None:
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
 
-    training = functools.partial(training_steps, ["eager", "compiled", "samedice"])
+    training = functools.partial(training_steps, TRAINING_WAYS)
     cases = [*operator_cases(), ("distilgpt2 training step, 512 tokens", 1.12, training)]
     cases = [case for case in cases if arguments.only in case[0]]
     print(f"{machine()}; median milliseconds\n")
@@ -215,8 +216,13 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|")
     rows = []
     for name, target, set_up in cases:
-        rows.append(Row(name, target, measure(set_up(), arguments.rounds)))
-        print_row(rows[-1])
+        seconds = measure(set_up(), arguments.rounds)
+        found = [Row(name, target, seconds)]
+        if both := seconds.get("samedice compiled"):
+            found.append(Row(f"{name}, compiled", target, seconds | {"samedice": both}))
+        for row in found:
+            print_row(row)
+        rows += found
     if rows and (arguments.chart or not arguments.only):
         draw_chart(rows, arguments.chart or CHART)
     if arguments.only in "distilgpt2 peak memory":
