@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "cpu/axes.h"
+#include "cpu/vectorized.h"
 #include "math/convert.h"
 #include "plan/dtypes.h"
 
@@ -32,7 +33,7 @@ class RowValues {
         each<const T>(begin, count, [to](std::int64_t i, T x) { to[i] = math::widen(x); });
       });
     }
-    if (shared) std::fill_n(to, count, fallback);
+    if (shared) vectorized(count, [=] { std::fill_n(to, count, double{fallback}); });
   }
 
   // Calls take(i, value) for row begin + i of an integer tensor.

@@ -105,6 +105,13 @@ struct Panel {
   const Real* mass;   // null means 1 for each, and leaves spread_mass as it is
   bool wants_losses;  // log_sum, target_logit and spread_sum
 
+  // Memory to fetch behind the exponentials' arithmetic: the next rows' logits, and the place of
+  // these rows' results. Each advances by `bytes` for every element of the panel.
+  struct Wanted {
+    const void* first;
+    std::int64_t bytes;
+  } wanted[2];
+
   using Column = Real[panel_rows];
   alignas(64) Column target;  // the class, or a number that is none
   Column max, sum_exp, log_sum, target_logit, argmax, spread_sum, spread_mass, entropy_sum;

@@ -48,6 +48,9 @@ class ShortRows {
     panel_.rows = block.count;
     gather(pass_.logits, block, panel_.z);
     if (pass_.probabilities) gather(*pass_.probabilities, block, masses_);
+    panel_.wanted[0] = wanted(pass_.logits, block.begin + block.count);
+    const auto& out = pass_.grad ? pass_.grad : pass_.log_probs;
+    panel_.wanted[1] = out ? wanted(*out, block.begin) : typename Panel<Real>::Wanted{panel_.z, 0};
     vectorized(block.count, [&] {
       const std::int64_t count = block.count;
       set_targets(block);
@@ -79,6 +82,14 @@ class ShortRows {
   void flush() const {}
 
  private:
+  template <class Void>
+  typename Panel<Real>::Wanted wanted(const Rows<Void>& rows, std::int64_t begin) const {
+    const auto& axes = rows.axes;
+    if (rows.class_stride != 1 || axes.rank > 1 || axes.inner().strides[0] != pass_.classes)
+      return {panel_.z, 0};
+    return {element(rows.view, begin * pass_.classes), size_of(rows.view.dtype)};
+  }
+
   void gather(const Rows<const void>& from, const RowBlock& block, Real* to) const {
     from.for_each_run(block, 0, [&](const void* at, auto done, auto rows, auto stride) {
       pass_.staging.gather[from.type()](at, {{pass_.classes, rows}, {from.class_stride, stride}},

@@ -123,7 +123,15 @@ void sum(Panel<Real>& panel, const SumOptions& options) {
           weighted(load(masses + at + k * width), d[k]);
     });
   }
+  const typename Panel<Real>::Wanted wanted[] = {panel.wanted[0], panel.wanted[1]};
+  std::int64_t done = 0;
   sum_terms(panel, panel.sum_exp, [&](V(&d)[4], std::int64_t at) SAMEDICE_INLINE_LAMBDA {
+    SAMEDICE_UNROLL for (const auto& [first, bytes] : wanted) {
+      SAMEDICE_UNROLL for (std::int64_t k = 0; k < group<Real>; k += 64 / sizeof(Real)) {
+        prefetch(first, (done + k) * bytes);
+      }
+    }
+    done += group<Real>;
     exp_nonpositive(d);
     store_four(d, exps + at);
   });

@@ -1,4 +1,5 @@
 // Moves a strided matrix to and from a buffer, as StagingKernels describes.
+#include "cpu/simd/narrow_rows.h"
 #include "cpu/simd/reals.h"
 #include "cpu/softmax_kernels.h"
 
@@ -66,6 +67,10 @@ struct Columns {
   std::int64_t stride, height;
   std::int64_t count;  // transposing rounds this up to whole vectors
   std::int64_t ahead;  // how far to prefetch, in bytes
+
+  SAMEDICE_INLINE bool narrow() const {
+    return stride == height && height >= 2 && height <= narrow_height;
+  }
 };
 
 // Calls move(i, j) for each strip. The lowest overlaps the one above instead of hanging over,
@@ -89,6 +94,10 @@ SAMEDICE_INLINE void for_each_strip(const Columns<T>& columns, Move move) {
 
 template <class T, class Real>
 void gather_columns(const Columns<const T> from, Real* to, std::int64_t pitch) {
+  if constexpr (sizeof(T) > 2) {
+    if (from.narrow())
+      return transpose_narrow<Shuffle::zip>(from.data, to, pitch, from.height, from.count);
+  }
   constexpr int n = piece<Real>;
   for_each_strip(from, [=](std::int64_t i, std::int64_t j) SAMEDICE_INLINE_LAMBDA {
     Reals<Real> v[n];
@@ -110,6 +119,10 @@ void gather_columns(const Columns<const T> from, Real* to, std::int64_t pitch) {
 
 template <class T, class Real>
 void scatter_columns(const Real* from, std::int64_t pitch, const Columns<T> to) {
+  if constexpr (sizeof(T) > 2) {
+    if (to.narrow())
+      return transpose_narrow<Shuffle::unzip>(from, to.data, pitch, to.height, to.count);
+  }
   constexpr int n = piece<Real>;
   for_each_strip(to, [=](std::int64_t i, std::int64_t j) SAMEDICE_INLINE_LAMBDA {
     T* const first = to.data + i + j * to.stride;
