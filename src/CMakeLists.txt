@@ -10,6 +10,7 @@ add_library(samedice_common OBJECT
   cpu/linear_cross_entropy.cc
   cpu/parallel.cc
   cpu/philox.cc
+  cpu/plain/cross_entropy.cc
   cpu/plain/dropout.cc
   cpu/plain/philox.cc
   cpu/plain/random.cc
@@ -44,8 +45,8 @@ target_include_directories(samedice_common PRIVATE ${PROJECT_SOURCE_DIR}/include
 target_link_libraries(samedice_common PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 # Nothing here reads errno or the floating-point flags, and these let loops vectorise.
 target_compile_options(samedice_common PRIVATE -fno-math-errno -fno-trapping-math)
-# The compiler vectorises the distributions' scalar definitions.
-set_source_files_properties(cpu/simd/random.cc PROPERTIES
+# The compiler vectorises the scalar definitions of the distributions and of a row's loss.
+set_source_files_properties(cpu/simd/cross_entropy.cc cpu/simd/random.cc PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 # GCC would gather mask registers into vectors, to save cheap stores.
 set_source_files_properties(cpu/simd/dropout.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
@@ -56,6 +57,7 @@ set_source_files_properties(ops/info.cc PROPERTIES
 
 include(${PROJECT_SOURCE_DIR}/cmake/simd.cmake)
 samedice_add_simd(samedice_common
+  cpu/simd/cross_entropy.cc
   cpu/simd/dropout.cc
   cpu/simd/philox.cc
   cpu/simd/random.cc

@@ -1,11 +1,13 @@
 // The CPU's shortcuts: streamed and deferred stores, 16-bit maxima and rounding, its own exp and
 // tanh.
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
 #include "samedice/cross_entropy.h"
 #include "support/expect.h"
+#include "support/reference_loss.h"
 #include "support/tensor.h"
 
 namespace samedice::test {
@@ -57,6 +59,51 @@ TEST_P(CrossEntropyCpu, StreamedGradientsEqualCachedOnes) {
     for (std::int64_t k = 0; k < copies; ++k) {
       ASSERT_EQ(std::memcmp(out + k * bytes, want.view().data, bytes), 0) << "copy " << k;
     }
+  }
+}
+
+// Contiguous rows of few classes have kernels of their own, which transposed ones do not take.
+TEST_P(CrossEntropyCpu, NarrowRowsMatchTheReferenceAndTheirTransposes) {
+  Rng rng(2);
+  for (int trial = 0; trial < 160 && !HasFailure(); ++trial) {
+    const DType dtype = trial % 5 == 0 ? DType::f64 : DType::f32;
+    const std::int64_t classes = 2 + trial % 16, rows = pick_of(rng, {16, 48, 128, 300, 1040});
+    const bool odd_rows = trial % 3 == 0;  // NaN losses, which would hide the others
+    SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << rows << " x " << classes);
+    Tensor logits(Layout(dtype, {rows, classes}), trial % 2);
+    Tensor target(coin(rng) ? DType::i64 : DType::i32, {rows});
+    logits.fill([&](auto) {
+      const bool odd = odd_rows && pick(rng, 0, 3) == 0;
+      return odd ? pick_of<double>(rng, {-HUGE_VAL, -HUGE_VAL, HUGE_VAL, NAN, -200})
+                 : pick_real(rng, -8, 8);
+    });
+    const std::int64_t lowest = odd_rows ? -2 : pick(rng, -1, 0);
+    target.fill([&](auto) { return static_cast<double>(pick(rng, lowest, classes - 1)); });
+    const double upstream = coin(rng) ? 1 : pick_real(rng, -2, 2);
+    const CrossEntropyOptions options{.ignore_index = -1,
+                                      .reduction = coin(rng) ? Reduction::mean : Reduction::sum,
+                                      .bad_target_is_nan = true};
+
+    const auto results = [&](const Dims& strides) {
+      Tensor in_place({dtype, {rows, classes}, strides}), grad(in_place.layout());
+      copy(logits.view(), in_place.view());
+      const ConstView input = strides[1] == 1 ? logits.view() : in_place.view();
+      cross_entropy_backward(input, target.view(), {ConstView(&upstream, {})}, grad.view(),
+                             options);
+      EXPECT_TRUE(grad.gaps_untouched());
+      const double alone = cross_entropy(input, target.view(), {}, options).loss;
+      const double loss =
+          cross_entropy(in_place.view(), target.view(), {.grad = in_place.view()}, options).loss;
+      return std::array{std::vector{alone}, std::vector{loss}, grad.values(), in_place.values()};
+    };
+    const auto got = results({classes, 1}), transposed = results({1, rows});
+    for (std::size_t k = 0; k < got.size(); ++k) EXPECT_TRUE(identical(got[k], transposed[k])) << k;
+    if (odd_rows) continue;
+    const LossAnswer want = reference_loss(
+        {rows, classes, logits.values(), target.values(), {}, {}, {upstream}, {}, options});
+    const double noise = 8 * epsilon(dtype);
+    EXPECT_TRUE(close(got[1], want.loss, noise, 0));
+    EXPECT_TRUE(close(got[2], want.grad, noise, noise * want.grad_scale));
   }
 }
 

@@ -11,6 +11,12 @@
 namespace samedice::cpu {
 namespace {
 
+// A row's loss, or what stands in for it.
+double counted(std::int64_t target, double loss) {
+  const double blank = target == target_is_ignored ? 0 : NAN;
+  return target < target_is_soft ? blank : loss;
+}
+
 class CrossEntropyRows final : public RowOperator {
  public:
   explicit CrossEntropyRows(const plan::CrossEntropy& plan)
@@ -28,6 +34,7 @@ class CrossEntropyRows final : public RowOperator {
     needs.losses = plan.wants_loss || plan.z_factor != 0;
     const std::int64_t rows = element_count(plan.softmax.row_shape);
     if (plan.wants_loss) sums_.resize(math::ceil_div(rows, rows_per_sum_));
+    narrow_ = as_narrow();
   }
 
   void finish(RowBlock& block) override {
@@ -48,6 +55,25 @@ class CrossEntropyRows final : public RowOperator {
                 [&](std::int64_t r) { return scale_.loss(rows.loss[r], z_loss(r)); });
     z_loss_.write(block.begin, block.count,
                   [&](std::int64_t r) { return scale_.z_loss(z_loss(r)); });
+  }
+
+  bool take_over(const RowBlock& block) override {
+    if (!narrow_ || block.count % summed_rows != 0) return false;
+    alignas(64) double losses[panel_rows];
+    NarrowLoss call = *narrow_;
+    call.rows = block.count;
+    call.target = block.target;
+    call.logits += block.begin * call.classes;
+    if (call.grad != nullptr) call.grad += block.begin * call.classes;
+    if (plan_.wants_loss) call.loss = losses;
+    kernels_.narrow_loss(call);
+    if (!plan_.wants_loss) return true;
+    vectorized(block.count, [&] {
+      for (std::int64_t r = 0; call.skips_rows && r < call.rows; ++r)
+        losses[r] = counted(block.target[r], losses[r]);
+      add_up(block, losses, &Sums::loss);
+    });
+    return true;
   }
 
   CrossEntropyResult reduce() const {
@@ -77,17 +103,43 @@ class CrossEntropyRows final : public RowOperator {
     Column loss, z_loss, upstream, z_upstream, known_lse;
   };
 
+  // The call, if it is one that the kernel for narrow rows can do.
+  std::optional<NarrowLoss> as_narrow() const {
+    const plan::Softmax& softmax = plan_.softmax;
+    const std::int64_t classes = softmax.total_classes;
+    if (classes < 2 || classes > kernels_.most_classes) return {};
+    const auto fits = [&](const ConstView& view) {
+      return view.dtype == DType::f32 && view.shape[view.rank() - 1] == classes &&
+             view.strides == row_major_strides(view.shape);
+    };
+    const bool one_form = plan_.reduced && plan_.z_factor == 0 && !softmax.probabilities &&
+                          !softmax.weight && softmax.smoothing == 0;
+    const bool as_they_are = softmax.transform.scale == 1 && softmax.transform.cap == 0 &&
+                             !softmax.normalized && softmax.given.empty();
+    const bool more_outputs = plan_.lse || softmax.log_probs || !softmax.summaries.empty();
+    if (!one_form || !as_they_are || more_outputs) return {};
+    if (!softmax.logits || !fits(*softmax.logits) || (softmax.grad && !fits(*softmax.grad)))
+      return {};
+    double upstream = 0;
+    upstream_.read(0, std::min<std::int64_t>(softmax.logits->size(), 1), &upstream, 1);
+    NarrowLoss call{};
+    call.classes = classes;
+    call.logits = static_cast<const float*>(softmax.logits->data);
+    call.skips_rows = softmax.skips_rows;
+    call.form =
+        math::row_gradient(0, 1, 0, 0, upstream * (plan_.applied_scale / plan_.loss_divisor), 0);
+    call.grad = softmax.grad ? static_cast<float*>(softmax.grad->data) : nullptr;
+    return call;
+  }
+
   template <bool with_z>
   void set_losses(const RowBlock& block, Scratch& rows) {
     vectorized(block.count, [&] {
       const double z_factor = plan_.z_factor;
       for (std::int64_t r = 0, count = block.count; r < count; ++r) {
-        const double blank = block.target[r] == target_is_ignored ? 0 : NAN;
-        const double loss = math::row_loss(block.row(r), rows.mass[r]);
-        rows.loss[r] = block.target[r] < target_is_soft ? blank : loss;
+        rows.loss[r] = counted(block.target[r], math::row_loss(block.row(r), rows.mass[r]));
         if constexpr (with_z) {
-          const double z_loss = math::row_z_loss(block.row(r).lse(), z_factor);
-          rows.z_loss[r] = block.target[r] < target_is_soft ? blank : z_loss;
+          rows.z_loss[r] = counted(block.target[r], math::row_z_loss(block.row(r).lse(), z_factor));
         }
       }
       add_up(block, rows.loss, &Sums::loss);
@@ -107,6 +159,7 @@ class CrossEntropyRows final : public RowOperator {
       static_assert(summed_rows == 16);
       const double* const x = terms + r;
       double part[4];
+#pragma omp simd
       for (int k = 0; k < 4; ++k) part[k] = (x[k] + x[k + 4]) + (x[k + 8] + x[k + 12]);
       sums_[(block.begin + r) / summed_rows].*field = (part[0] + part[2]) + (part[1] + part[3]);
     }
@@ -137,6 +190,8 @@ class CrossEntropyRows final : public RowOperator {
   }
 
   const plan::CrossEntropy& plan_;
+  const CrossEntropyKernels& kernels_ = active_kernels<CrossEntropyKernels>();
+  std::optional<NarrowLoss> narrow_;
   math::LossScale scale_;
   Targets targets_;
   RowReader upstream_, z_upstream_, known_lse_;

@@ -61,6 +61,7 @@ void run_with(const plan::Softmax& plan, RowOperator& op, const Arguments&... ar
                    block.begin = b * block_rows;
                    block.count = std::min(block_rows, rows - block.begin);
                    targets.read(block.begin, block.count, block.target);
+                   if (op.take_over(block)) continue;
                    worker.summarize(block);
                    adopt_known(plan, block);
                    for (std::int64_t r = 0; !plan.summaries.empty() && r < block.count; ++r) {

@@ -76,6 +76,8 @@ class RowOperator {
 
   // Called from several threads. A block starts at a multiple of rows_per_sum().
   virtual void finish(RowBlock& block) = 0;
+  // May do a block's whole work from its targets, and then returns true.
+  virtual bool take_over(const RowBlock& /*block*/) { return false; }
 
  protected:
   ~RowOperator() = default;

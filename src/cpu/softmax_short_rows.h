@@ -33,9 +33,6 @@ class ShortRows {
     panel_.exps = panel_.z + (keeps_z ? size : 0);
     panel_.mass = masses_ = has_masses ? panel_.exps + size : nullptr;
     std::fill_n(panel_.spread_mass, panel_rows, static_cast<Real>(pass.classes));
-    // The kernels read the rows that a short block leaves, and subnormal litter would slow them.
-    for (std::int64_t c = 0; c < pass.classes; ++c)
-      std::fill_n(panel_.z + c * panel_pitch, block_rows(), Real{0});
     for (std::int64_t c = 0; has_masses && !pass.probabilities && c < pass.classes; ++c) {
       std::fill_n(masses_ + c * panel_pitch, panel_pitch, pass.weights.data()[c]);
     }
@@ -46,6 +43,9 @@ class ShortRows {
 
   void summarize(RowBlock& block) {
     panel_.rows = block.count;
+    // The kernels read the rows that a short block leaves, and subnormal litter would slow them.
+    for (std::int64_t c = 0; block.count % 64 != 0 && c < pass_.classes; ++c)
+      std::fill_n(panel_.z + c * panel_pitch + block.count / 64 * 64, 64, Real{0});
     gather(pass_.logits, block, panel_.z);
     if (pass_.probabilities) gather(*pass_.probabilities, block, masses_);
     panel_.wanted[0] = wanted(pass_.logits, block.begin + block.count);

@@ -16,8 +16,15 @@ SAMEDICE_INLINE V in_order(V v) {
   return v;
 }
 
+// d - count * log(2), with the logarithm in two parts.
+SAMEDICE_INLINE VD less_log_twos(VD d, VD count) {
+  return hn::NegMulAdd(count, all<double>(2.3190468138462996e-17),
+                       hn::NegMulAdd(count, all<double>(0.6931471805599453), d));
+}
+
 // Replaces each d <= 0 by exp(d), within 3e-7. Exactly 1 at 0, NaN for NaN, and 0 below -87, where
-// the result would be subnormal. Highway's is slower, and turns NaN into 0.
+// the result would be subnormal. Highway's is slower, and turns NaN into 0. In f64 it is
+// within 4e-16, and 0 below -708.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 
 // 2^(j / 32), which two registers hold. They shorten the polynomial from five steps to two.
@@ -55,6 +62,55 @@ SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
   }
 }
 
+// 2^(j / 16).
+alignas(64) constexpr double wide_powers_of_two[16] = {1.0,
+                                                       1.0442737824274138,
+                                                       1.0905077326652577,
+                                                       1.1387886347566916,
+                                                       1.189207115002721,
+                                                       1.241857812073484,
+                                                       1.2968395546510096,
+                                                       1.3542555469368927,
+                                                       1.4142135623730951,
+                                                       1.4768261459394993,
+                                                       1.5422108254079407,
+                                                       1.6104903319492543,
+                                                       1.681792830507429,
+                                                       1.7562521603732995,
+                                                       1.8340080864093424,
+                                                       1.9152065613971474};
+
+template <int n>
+SAMEDICE_INLINE void exp_nonpositive(VD (&d)[n]) {
+  // Of (exp(x) - 1) / x for |x| < log(2) / 32: Taylor's, with the next term spread by Chebyshev's
+  // rule.
+  constexpr double factors[] = {
+      0.001388888888888889, 0.00833349657335083, 0.041666666666666664, 0.16666666662829455, 0.5,
+      1.0000000000000022};
+  const VD magic = all<double>(0x1.8p48);
+  VD rest[n], power[n], p[n];
+  __mmask8 normal[n];
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    normal[k] = _mm512_cmp_pd_mask(d[k].raw, all<double>(-708).raw, _CMP_NLT_UQ);
+    const VD biased = hn::MulAdd(d[k], all<double>(1.4426950408889634), magic);
+    const VD rounded = biased - magic;
+    const __m512d part =
+        _mm512_permutex2var_pd(load(wide_powers_of_two).raw, hn::BitCast(d64, biased).raw,
+                               load(wide_powers_of_two + 8).raw);
+    power[k] = VD{_mm512_maskz_scalef_pd(normal[k], part, rounded.raw)};
+    rest[k] = less_log_twos(d[k], rounded);
+    p[k] = all<double>(factors[0]);
+  }
+#pragma GCC unroll 5
+  for (int j = 1; j <= 5; ++j) {
+    SAMEDICE_UNROLL for (int k = 0; k < n; ++k) p[k] =
+        in_order(hn::MulAdd(p[k], rest[k], all<double>(factors[j])));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    d[k] = VD{_mm512_maskz_fmadd_pd(normal[k], (p[k] * rest[k]).raw, power[k].raw, power[k].raw)};
+  }
+}
+
 #else
 
 template <int n>
@@ -76,9 +132,6 @@ SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
   }
 }
 
-#endif
-
-// The same within 4e-16, and 0 below -708.
 template <int n>
 SAMEDICE_INLINE void exp_nonpositive(VD (&d)[n]) {
   // 1 / j! from j = 12 down to 0.
@@ -89,10 +142,7 @@ SAMEDICE_INLINE void exp_nonpositive(VD (&d)[n]) {
   VD biased[n], rest[n], p[n];
   SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
     biased[k] = hn::MulAdd(d[k], all<double>(1.4426950408889634), magic);
-    const VD minus = magic - biased[k];
-    // With log(2) in two parts.
-    rest[k] = hn::MulAdd(minus, all<double>(2.3190468138462996e-17),
-                         hn::MulAdd(minus, all<double>(0.6931471805599453), d[k]));
+    rest[k] = less_log_twos(d[k], biased[k] - magic);
     p[k] = all<double>(taylor[0]);
   }
 #pragma GCC unroll 12
@@ -104,6 +154,14 @@ SAMEDICE_INLINE void exp_nonpositive(VD (&d)[n]) {
     const VD power = hn::BitCast(tag<double>, hn::ShiftLeft<52>(hn::BitCast(d64, biased[k])));
     d[k] = hn::IfThenZeroElse(d[k] < all<double>(-708), p[k] * power);
   }
+}
+
+#endif
+
+// math::shift_for, of a vector.
+template <class V>
+SAMEDICE_INLINE V shift_for(V max) {
+  return hn::IfThenZeroElse(max == hn::Set(hn::DFromV<V>(), -INFINITY), max);
 }
 
 // For products with the exponential of d, so that 0 times minus infinity counts as 0.

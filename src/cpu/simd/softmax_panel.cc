@@ -1,4 +1,5 @@
 #include "cpu/simd/exp.h"
+#include "cpu/simd/logarithm.h"
 #include "cpu/simd/logit_transform.h"
 #include "cpu/softmax_kernels.h"
 
@@ -19,11 +20,6 @@ SAMEDICE_INLINE void load_four(const Real* from, Reals<Real> (&v)[4]) {
 template <class Real>
 SAMEDICE_INLINE void store_four(const Reals<Real> (&v)[4], Real* to) {
   SAMEDICE_UNROLL for (int k = 0; k < 4; ++k) store(v[k], to + k * lanes_of<Real>);
-}
-
-template <class V>
-SAMEDICE_INLINE V shift_for(V max) {
-  return hn::IfThenZeroElse(max == hn::Set(hn::DFromV<V>(), -INFINITY), max);
 }
 
 template <class Real>
@@ -143,11 +139,7 @@ void sum(Panel<Real>& panel, const SumOptions& options) {
   }
 
   for (std::int64_t r = 0; panel.wants_losses && r < panel.rows; r += width) {
-    // Highway's logarithm takes neither 0 nor NaN; the sum is at least 1 otherwise.
-    const V sum = load(panel.sum_exp + r);
-    const V unusual = hn::IfThenElse(hn::Eq(sum, sum), all<Real>(-INFINITY), sum);
-    store(hn::IfThenElse(sum > hn::Zero(tag<Real>), hn::Log(tag<Real>, sum), unusual),
-          panel.log_sum + r);
+    store(log_of_sum(load(panel.sum_exp + r)), panel.log_sum + r);
   }
 }
 

@@ -69,7 +69,7 @@ struct Columns {
   std::int64_t ahead;  // how far to prefetch, in bytes
 
   SAMEDICE_INLINE bool narrow() const {
-    return stride == height && height >= 2 && height <= narrow_height;
+    return stride == height && height >= 2 && height <= most_narrow;
   }
 };
 
@@ -92,11 +92,31 @@ SAMEDICE_INLINE void for_each_strip(const Columns<T>& columns, Move move) {
   }
 }
 
+// Zips narrow columns into a buffer, or unzips them from there.
+template <Shuffle kind, class Real>
+void move_narrow(const Real* from, Real* to, std::int64_t pitch, std::int64_t height,
+                 std::int64_t count) {
+  constexpr bool zips = kind == Shuffle::zip;
+  visit_narrow(height, [=](auto size) {
+    constexpr int n = size;
+    for (std::int64_t j = 0; j < count; j += lanes_of<Real>) {
+      const auto place = [=](bool in_buffer, int k) {
+        return in_buffer ? k * pitch + j : j * n + k * lanes_of<Real>;
+      };
+      Reals<Real> v[n];
+      SAMEDICE_UNROLL_NARROW for (int k = 0; k < n; ++k) v[k] = load(from + place(!zips, k));
+      shuffle<kind>(v);
+      SAMEDICE_UNROLL_NARROW for (int k = 0; k < n; ++k) store(v[k], to + place(zips, k));
+    }
+  });
+}
+
 template <class T, class Real>
 void gather_columns(const Columns<const T> from, Real* to, std::int64_t pitch) {
   if constexpr (sizeof(T) > 2) {
-    if (from.narrow())
-      return transpose_narrow<Shuffle::zip>(from.data, to, pitch, from.height, from.count);
+    if (from.narrow()) {
+      return move_narrow<Shuffle::zip>(from.data, to, pitch, from.height, from.count);
+    }
   }
   constexpr int n = piece<Real>;
   for_each_strip(from, [=](std::int64_t i, std::int64_t j) SAMEDICE_INLINE_LAMBDA {
@@ -120,8 +140,7 @@ void gather_columns(const Columns<const T> from, Real* to, std::int64_t pitch) {
 template <class T, class Real>
 void scatter_columns(const Real* from, std::int64_t pitch, const Columns<T> to) {
   if constexpr (sizeof(T) > 2) {
-    if (to.narrow())
-      return transpose_narrow<Shuffle::unzip>(from, to.data, pitch, to.height, to.count);
+    if (to.narrow()) return move_narrow<Shuffle::unzip>(from, to.data, pitch, to.height, to.count);
   }
   constexpr int n = piece<Real>;
   for_each_strip(to, [=](std::int64_t i, std::int64_t j) SAMEDICE_INLINE_LAMBDA {
