@@ -19,34 +19,42 @@ class Addend {
     Axes<2> axes(out.shape, {&view.strides, &out.strides});
     axes.sort_by(1);
     axes_ = axes.joined<0>();
-    period_ = axes_.count() / (axes_.axis[0].strides[0] == 0 ? axes_.axis[0].size : 1);
+    if (axes_.axis[0].strides[0] != 0) return;
+    const std::int64_t period = axes_.count() / axes_.axis[0].size;
+    if (period > DecisionSink::usual) return;
+    period_ = period;
+    gather(0, period, repeated_);
+    const std::int64_t count = std::min(axes_.count(), period + DecisionSink::usual);
+    for (std::int64_t filled = period; filled < count; filled *= 2) {
+      std::memcpy(repeated_ + filled * bytes_, repeated_,
+                  std::min(filled, count - filled) * bytes_);
+    }
   }
 
   // Elements [begin, begin + count) side by side: where they are, or gathered into `staging`.
   const void* read(std::int64_t begin, std::int64_t count, Staging& staging) const {
-    const std::int64_t stride = axes_.inner().strides[0];
-    auto* const to = reinterpret_cast<char*>(staging.data());
-    const void* found = to;
-    std::int64_t filled = std::min(count, period_);
-    axes_.for_each_run(begin, filled, [&](auto at, std::int64_t done, std::int64_t length) {
-      const void* from = static_cast<const char*>(view_.data) + at[0] * bytes_;
-      if (length == count && stride == 1) {
-        found = from;
-      } else {
-        copy_run(from, stride, to + done * bytes_, 1, length, bytes_);
-      }
-    });
-    for (; filled < count; filled *= 2) {
-      std::memcpy(to + filled * bytes_, to, std::min(filled, count - filled) * bytes_);
+    if (period_ != 0) return repeated_ + begin % period_ * bytes_;
+    if (axes_.inner().strides[0] == 1 && begin % axes_.inner().size + count <= axes_.inner().size) {
+      return element(view_, axes_.offsets(begin)[0]);
     }
-    return found;
+    gather(begin, count, reinterpret_cast<char*>(staging.data()));
+    return staging.data();
   }
 
  private:
+  void gather(std::int64_t begin, std::int64_t count, char* to) const {
+    axes_.for_each_run(begin, count, [&](auto at, std::int64_t done, std::int64_t length) {
+      copy_run(element(view_, at[0]), axes_.inner().strides[0], to + done * bytes_, 1, length,
+               bytes_);
+    });
+  }
+
   const ConstView& view_;
   std::int64_t bytes_;
   Axes<1> axes_;
-  std::int64_t period_;  // after so many elements, a broadcast one repeats
+  // A broadcast one that repeats after so few elements is laid out once, for any read. Else 0.
+  std::int64_t period_ = 0;
+  alignas(64) char repeated_[2 * sizeof(Staging)];
 };
 
 // For a `begin` on a byte; a last, partial byte gets zeros above its bits.

@@ -100,6 +100,34 @@ def test_a_gpu_mask_is_that_of_the_sum(rearrange):
     assert not np.array_equal(mask, sd.dropout(x, 0.5, **options)[1])
 
 
+@pytest.mark.parametrize("width", [1, 3, 341, 342, 683, 1365, 1366, 3000])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_bias_that_repeats_across_many_tiles(width, dtype):
+    x = (4 * torch.randn(2, 3, 20_000 // width, width)).round().to(dtype)
+    x = x.contiguous(memory_format=torch.channels_last)
+    bias = (4 * torch.randn(width)).round().to(dtype)
+    ours, theirs = (
+        with_gradients(functools.partial(function, p=0.5, seed=3), x, bias, x)
+        for function in (st.dropout_add, unfused)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(5,), (4, 1), (3, 1, 1), (2, 1, 1, 5), ()])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_sums_a_channels_last_gradient(shape, dtype):
+    x = torch.zeros(2, 3, 4, 5, dtype=dtype).contiguous(memory_format=torch.channels_last)
+    upstream = torch.empty_like(x).random_(-3, 4)
+    bias, residual = (torch.zeros(shape, dtype=dtype, requires_grad=True) for _ in range(2))
+    ours, theirs = (
+        torch.autograd.grad(
+            function(x, 0.5, bias=bias, residual=residual, seed=3), (bias, residual), upstream
+        )
+        for function in (st.dropout_add, unfused)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("wide", [0, 1, 2])
 def test_promotes_types_as_the_sums_do(wide):
     tensors = [(4 * each).round() for each in operands(torch.bfloat16)]

@@ -157,6 +157,18 @@ def _remember(ctx: Any, operands: Sequence[Any], spec: Spec, saved: Tensor | Rec
     ops.remember(ctx, saved, spec)
 
 
+def _sum_to(grad: Tensor, shape: torch.Size) -> Tensor:
+    """Do what `sum_to_size` does, which is ten times slower if a short innermost axis goes too."""
+    if grad.is_cpu and _tensors.is_direct(grad) and not grad.is_contiguous():
+        padded = (1,) * (grad.dim() - len(shape)) + tuple(shape)
+        going = [axis for axis, size in enumerate(padded) if size != grad.shape[axis]]
+        outer = [axis for axis in going if grad.stride(axis) > 1 or grad.shape[axis] >= 16]
+        if 0 < len(outer) < len(going):
+            wide = grad.sum(outer, keepdim=True, dtype=_tensors.wide_dtype(grad.dtype))
+            return wide.sum_to_size(shape).to(grad.dtype)
+    return grad.sum_to_size(shape)
+
+
 def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     for_input, for_bias, for_residual, *others = ctx.needs_input_grad
     bias_shape, residual_shape = ctx.shapes
@@ -165,8 +177,8 @@ def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, .
         masked = ops.input_gradient(grad.to(ctx.dtype), ops.recalled(ctx), ctx.spec)
     return (
         masked if for_input else None,
-        masked.sum_to_size(bias_shape) if masked is not None and for_bias else None,
-        grad.sum_to_size(residual_shape) if for_residual else None,
+        _sum_to(masked, bias_shape) if masked is not None and for_bias else None,
+        _sum_to(grad, residual_shape) if for_residual else None,
         *[None] * len(others),
     )
 
