@@ -100,7 +100,7 @@ def test_a_gpu_mask_is_that_of_the_sum(rearrange):
     assert not np.array_equal(mask, sd.dropout(x, 0.5, **options)[1])
 
 
-@pytest.mark.parametrize("width", [1, 3, 341, 342, 683, 1365, 1366, 3000])
+@pytest.mark.parametrize("width", [1, 3, 341, 1024, 1025, 3000])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_a_bias_that_repeats_across_many_tiles(width, dtype):
     x = (4 * torch.randn(2, 3, 20_000 // width, width)).round().to(dtype)
