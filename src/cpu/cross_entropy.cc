@@ -21,7 +21,6 @@ class CrossEntropyRows final : public RowOperator {
  public:
   explicit CrossEntropyRows(const plan::CrossEntropy& plan)
       : plan_(plan),
-        scale_{plan.z_factor, plan.z_loss_in_loss, plan.loss_divisor, plan.z_divisor},
         targets_(plan.softmax),
         upstream_(plan.upstream.loss),
         z_upstream_(plan.upstream.z_loss),
@@ -31,7 +30,7 @@ class CrossEntropyRows final : public RowOperator {
         lse_(plan.lse),
         rows_per_sum_(rows_per_sum(plan.softmax)) {
     needs.every_row = plan.lse.has_value();
-    needs.losses = plan.wants_loss || plan.z_factor != 0;
+    needs.losses = plan.wants_loss || plan.scale.z_factor != 0;
     const std::int64_t rows = element_count(plan.softmax.row_shape);
     if (plan.wants_loss) sums_.resize(math::ceil_div(rows, rows_per_sum_));
     narrow_ = as_narrow();
@@ -41,7 +40,7 @@ class CrossEntropyRows final : public RowOperator {
     Scratch rows;
     targets_.weights(block.target, block.count, 1 - plan_.softmax.smoothing, rows.mass);
     // With few classes this is much of the work, so an absent z-loss is left out.
-    const bool with_z = plan_.z_factor != 0;
+    const bool with_z = plan_.scale.z_factor != 0;
     if (plan_.softmax.grad) {
       with_z ? set_gradients<true>(block, rows) : set_gradients<false>(block, rows);
     }
@@ -52,9 +51,9 @@ class CrossEntropyRows final : public RowOperator {
     if (plan_.reduced) return;
     const auto z_loss = [&](std::int64_t r) { return with_z ? rows.z_loss[r] : 0; };
     loss_.write(block.begin, block.count,
-                [&](std::int64_t r) { return scale_.loss(rows.loss[r], z_loss(r)); });
+                [&](std::int64_t r) { return plan_.scale.loss(rows.loss[r], z_loss(r)); });
     z_loss_.write(block.begin, block.count,
-                  [&](std::int64_t r) { return scale_.z_loss(z_loss(r)); });
+                  [&](std::int64_t r) { return plan_.scale.z_loss(z_loss(r)); });
   }
 
   bool take_over(const RowBlock& block) override {
@@ -82,8 +81,8 @@ class CrossEntropyRows final : public RowOperator {
       total.loss += sums.loss;
       total.z_loss += sums.z_loss;
     }
-    const double z_loss = scale_.z_loss(total.z_loss);
-    const double loss = scale_.loss(total.loss, total.z_loss);
+    const double z_loss = plan_.scale.z_loss(total.z_loss);
+    const double loss = plan_.scale.loss(total.loss, total.z_loss);
     if (plan_.reduced) {
       loss_.write(0, 1, [&](std::int64_t) { return loss; });
       z_loss_.write(0, 1, [&](std::int64_t) { return z_loss; });
@@ -112,7 +111,7 @@ class CrossEntropyRows final : public RowOperator {
       return view.dtype == DType::f32 && view.shape[view.rank() - 1] == classes &&
              view.strides == row_major_strides(view.shape);
     };
-    const bool one_form = plan_.reduced && plan_.z_factor == 0 && !softmax.probabilities &&
+    const bool one_form = plan_.reduced && plan_.scale.z_factor == 0 && !softmax.probabilities &&
                           !softmax.weight && softmax.smoothing == 0;
     const bool as_they_are = softmax.transform.scale == 1 && softmax.transform.cap == 0 &&
                              !softmax.normalized && softmax.given.empty();
@@ -126,8 +125,8 @@ class CrossEntropyRows final : public RowOperator {
     call.classes = classes;
     call.logits = static_cast<const float*>(softmax.logits->data);
     call.skips_rows = softmax.skips_rows;
-    call.form =
-        math::row_gradient(0, 1, 0, 0, upstream * (plan_.applied_scale / plan_.loss_divisor), 0);
+    call.form = math::row_gradient(0, 1, 0, 0,
+                                   upstream * (plan_.applied_scale / plan_.scale.loss_divisor), 0);
     call.grad = softmax.grad ? static_cast<float*>(softmax.grad->data) : nullptr;
     return call;
   }
@@ -135,7 +134,7 @@ class CrossEntropyRows final : public RowOperator {
   template <bool with_z>
   void set_losses(const RowBlock& block, Scratch& rows) {
     vectorized(block.count, [&] {
-      const double z_factor = plan_.z_factor;
+      const double z_factor = plan_.scale.z_factor;
       for (std::int64_t r = 0, count = block.count; r < count; ++r) {
         rows.loss[r] = counted(block.target[r], math::row_loss(block.row(r), rows.mass[r]));
         if constexpr (with_z) {
@@ -173,10 +172,10 @@ class CrossEntropyRows final : public RowOperator {
       known_lse_.read(block.begin, block.count, rows.known_lse, 0);
     }
     vectorized(block.count, [&] {
-      const double per_loss = plan_.applied_scale / plan_.loss_divisor;
-      const double per_z_loss = plan_.applied_scale / plan_.z_divisor;
-      const double z_factor = with_z ? plan_.z_factor : 0;
-      const math::LossScale scale = scale_;
+      const double per_loss = plan_.applied_scale / plan_.scale.loss_divisor;
+      const double per_z_loss = plan_.applied_scale / plan_.scale.z_divisor;
+      const double z_factor = with_z ? plan_.scale.z_factor : 0;
+      const math::LossScale scale = plan_.scale;
       for (std::int64_t r = 0, count = block.count; r < count; ++r) {
         const math::Softmax row = block.row(r);
         // Log-probabilities have an lse of 0, so the known one adds in.
@@ -192,7 +191,6 @@ class CrossEntropyRows final : public RowOperator {
   const plan::CrossEntropy& plan_;
   const CrossEntropyKernels& kernels_ = active_kernels<CrossEntropyKernels>();
   std::optional<NarrowLoss> narrow_;
-  math::LossScale scale_;
   Targets targets_;
   RowReader upstream_, z_upstream_, known_lse_;
   RowWriter loss_, z_loss_, lse_;

@@ -84,8 +84,8 @@ struct SoftmaxPass {
       if (*out) (*out)->stream = worth_streaming((*out)->view, plan.logits->data);
     }
     if (plan.probabilities) probabilities.emplace(plan.target, plan.row_shape);
-    per_class = 1 / static_cast<double>(std::max<std::int64_t>(plan.total_classes, 1));
-    spread_unit = plan.probabilities ? 1 : math::spread_share(0.0, plan.smoothing, per_class);
+    per_class = plan.per_class();
+    spread_unit = plan.spread_unit();
     options = {plan.transform, spread_unit != 0, needs.entropy, needs.argmax};
     if (!plan.weight || spread_unit == 0) return;
     const Targets targets(plan);

@@ -19,7 +19,7 @@ class RowOperator {
                      plan.reduced ? std::nullopt : plan.loss,
                      plan.reduced ? std::nullopt : plan.z_loss, plan.lse}) {
     is_loss_ = true;
-    scale_ = {plan.z_factor, plan.z_loss_in_loss, plan.loss_divisor, plan.z_divisor};
+    scale_ = plan.scale;
     totals_ = totals;
     unsmoothed_ = 1 - plan.softmax.smoothing;
     applied_scale_ = plan.applied_scale;

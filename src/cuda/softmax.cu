@@ -78,9 +78,6 @@ class Launcher {
     const SoftmaxLayout layout = softmax_layout(plan, device);
     const double cap = plan.transform.cap;
     const double factor = plan.transform.scale / (cap == 0 ? 1 : cap);
-    const double per_class = 1 / static_cast<double>(std::max<std::int64_t>(plan.total_classes, 1));
-    const double spread_unit =
-        plan.probabilities ? 1 : math::spread_share(0.0, plan.smoothing, per_class);
     SoftmaxPass pass{.layout = layout,
                      .parts = Divisor(layout.parts),
                      .targets = Targets(plan),
@@ -91,9 +88,9 @@ class Launcher {
                      .transform = {static_cast<float>(factor), static_cast<float>(cap)},
                      .transform_f64 = {factor, cap},
                      .smoothing = plan.smoothing,
-                     .per_class = per_class,
-                     .spread_unit = spread_unit,
-                     .weighted = plan.weight && spread_unit != 0,
+                     .per_class = plan.per_class(),
+                     .spread_unit = plan.spread_unit(),
+                     .weighted = plan.weight && plan.spread_unit() != 0,
                      .every_row = needs.every_row || plan.log_probs,
                      .entropy = needs.entropy,
                      .argmax = needs.argmax,

@@ -53,7 +53,7 @@ SAMEDICE_INLINE std::uint8_t portable_keep_byte(const PortableStream& stream,
 SAMEDICE_INLINE bool grid_f64_keeps(const KeepRule& rule, std::int64_t i) {
   const GridPlace at = rule.grid.place_f64(i);
   const Block block = rule.grid.block(at.thread, at.step);
-  return grid_uniform_f64(block.w[at.word], block.w[at.word + 1]) < rule.keep;
+  return grid_bernoulli_f64(block.w[at.word], block.w[at.word + 1], rule.keep);
 }
 
 struct Scaling {

@@ -65,6 +65,11 @@ SAMEDICE_INLINE double grid_uniform_f64(std::uint32_t a, std::uint32_t b) {
   return static_cast<double>(a ^ std::uint64_t{b} << 21) * 0x1p-53 + 0x1p-54;
 }
 
+// A coin flip with one probability, for an f64 tensor.
+SAMEDICE_INLINE bool grid_bernoulli_f64(std::uint32_t a, std::uint32_t b, double p) {
+  return grid_uniform_f64(a, b) < p;
+}
+
 // The L for which grid_uniform(word) < bound exactly when word < L, for a bound of at most 1.
 // Rounding makes it differ from bound * 2^32.
 SAMEDICE_INLINE std::uint32_t grid_limit(double bound) {

@@ -122,11 +122,6 @@ SAMEDICE_INLINE bool portable_bernoulli(std::uint32_t word, double p) {
   return word + 1.0 <= p * 0x1p32;
 }
 
-// With one probability and an f64 output.
-SAMEDICE_INLINE bool grid_bernoulli_f64(std::uint32_t a, std::uint32_t b, double p) {
-  return grid_uniform_f64(a, b) < p;
-}
-
 // With a tensor of probabilities, which PyTorch rounds to f32 unless the output is f64.
 template <class Real>
 SAMEDICE_INLINE bool grid_bernoulli(std::uint32_t word, Real p, bool f64_output) {

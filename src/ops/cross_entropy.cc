@@ -21,8 +21,8 @@ class Call {
     softmax.check_loss_options(options);
     softmax.transform(options.logit_scale, options.softcap);
     plan_.softmax.smoothing = options.label_smoothing;
-    plan_.z_factor = options.z_loss;
-    plan_.z_loss_in_loss = options.z_loss_in_loss;
+    plan_.scale.z_factor = options.z_loss;
+    plan_.scale.z_loss_in_loss = options.z_loss_in_loss;
     plan_.reduced = options.reduction != Reduction::none;
   }
 
@@ -97,8 +97,8 @@ class Call {
     const double divisor = options_.divisor.value_or(1);
     const TargetTotals totals =
         ops::is_mean(options_) ? options_.totals.value_or(own) : TargetTotals{divisor, divisor};
-    plan_.loss_divisor = totals.weight;
-    plan_.z_divisor = totals.count;
+    plan_.scale.loss_divisor = totals.weight;
+    plan_.scale.z_divisor = totals.count;
   }
 
   CrossEntropyResult run_on_cpu() {

@@ -1,11 +1,13 @@
 // Checked cross-entropy and token statistics calls. This is all that a back end sees.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
 
-#include "math/softmax.h"
+#include "math/cross_entropy.h"
+#include "math/loss_scale.h"
 #include "samedice/cross_entropy.h"
 #include "samedice/token_stats.h"
 
@@ -33,16 +35,21 @@ struct Softmax {
   std::span<RowSummary> summaries;
   std::optional<View> log_probs;
   std::optional<View> grad;
+
+  double per_class() const {
+    return 1 / static_cast<double>(std::max<std::int64_t>(total_classes, 1));
+  }
+  // Times a class's mass gives the spread target; 0 if there is none.
+  double spread_unit() const {
+    return probabilities ? 1 : math::spread_share(0.0, smoothing, per_class());
+  }
 };
 
 struct CrossEntropy {
   Softmax softmax;
-  double z_factor = 0;
-  bool z_loss_in_loss = true;
+  math::LossScale scale;
   bool reduced = true;
   bool wants_loss = true;  // false in a backward pass
-  double loss_divisor = 1;
-  double z_divisor = 1;
 
   std::optional<ConstView> known_lse;  // with `normalized`
   double applied_scale = 1;  // with `normalized`: the logit scale that they already have in them
