@@ -16,7 +16,7 @@ CudaDevices devices() {
 }
 
 Device::Device(const Cuda&) { refuse(); }
-Device::~Device() = default;
+Device::~Device() { static_cast<void>(switched_); }  // or clang calls the field unused
 std::string_view Device::out_of_reach(const void*) const { refuse(); }
 
 void copy(const ConstView&, const View&, const Cuda&) { refuse(); }
