@@ -45,7 +45,7 @@ void sum_rows(const NarrowLoss call, Columns& columns) {
     VF max = v[0], target_logit = v[0];
     SAMEDICE_UNROLL_NARROW for (int c = 1; c < n; ++c) {
       max = hn::Max(max, v[c]);
-      target_logit = hn::IfThenElse(target == splat(c), v[c], target_logit);
+      target_logit = hn::IfThenElse(target == splat(static_cast<float>(c)), v[c], target_logit);
     }
     store(max, columns.max + r);
     store(target_logit, columns.target_logit + r);
@@ -66,8 +66,9 @@ void write_gradient(const NarrowLoss call, const Columns& columns) {
     const VF target = load(columns.target + r), factor = load(columns.factor + r);
     VF v[n];
     SAMEDICE_UNROLL_NARROW for (int c = 0; c < n; ++c) {
-      v[c] = math::logit_gradient(columns.exps[r / lanes][c], factor,
-                                  hn::IfThenElse(target == splat(c), at_target, elsewhere));
+      v[c] = math::logit_gradient(
+          columns.exps[r / lanes][c], factor,
+          hn::IfThenElse(target == splat(static_cast<float>(c)), at_target, elsewhere));
     }
     if (call.skips_rows) {
       const VF blank = hn::IfThenZeroElse(target == splat(math::target_is_ignored), splat(NAN));
