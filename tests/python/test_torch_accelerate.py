@@ -115,7 +115,7 @@ def test_dropout_is_ours(theirs, ours, shape, mode):
 def test_loss_is_ours(loss):
     x, target = torch.randn(9, 7, requires_grad=True), torch.randint(7, (9,))
     with st.accelerate():
-        assert "DirectCrossEntropyBackward" in graph_nodes(loss(x, target))
+        assert "EarlyCrossEntropyBackward" in graph_nodes(loss(x, target))
         routed = loss_and_grad(loss, x, target)
     torch.testing.assert_close(routed, loss_and_grad(loss, x, target))
 
@@ -222,7 +222,7 @@ def test_multihead_attention(need_weights):
     layer, x = nn.MultiheadAttention(8, 2, dropout=0.5), torch.randn(5, 2, 8)
     with st.accelerate():
         out, _ = layer(x, x, x, need_weights=need_weights)
-    assert {"DirectDropoutBackward", "_DroppedProductBackward"} & set(graph_nodes(out))
+    assert {"UsualDropoutBackward", "_DroppedProductBackward"} & set(graph_nodes(out))
 
 
 class Model(nn.Module):
@@ -329,3 +329,25 @@ def test_compiled_code_follows_the_routing():
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     for block in (OFF, ON, OFF, ON):
         torch.testing.assert_close(gradients(compiled, block, OFF), gradients(model, block, OFF))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: st.dropout(x, 0.5),
+        lambda x: st.dropout(x, 0.5, seed=1),
+        lambda x: st.dropout_add(x, 0.5, residual=x),
+        lambda x: st.cross_entropy(x, torch.arange(4)),
+        lambda x: st.cross_entropy(x, torch.arange(4), reduction="none"),
+        lambda x: st.linear_cross_entropy(x, x, torch.arange(4)),
+        lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
+    ],
+)
+def test_inference_mode_overrules_enable_grad(call):
+    x = torch.randn(4, 8, requires_grad=True)
+    with st.accelerate():
+        expected = seeded(call, x).detach()
+        with torch.inference_mode(), torch.enable_grad():
+            out = seeded(call, x)
+    assert not out.requires_grad
+    torch.testing.assert_close(out, expected)

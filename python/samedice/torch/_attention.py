@@ -67,7 +67,7 @@ def _attend_directly(
     band = max(_LEAST_BAND, math.ceil(queries / _MOST_BANDS)) if is_causal else queries
     if bias is None or band >= queries:
         spec = Spec(p, "portable", 0, False, None, None)
-        return _DroppedProduct.apply(_weights(query, key, bias), value, sealed, spec)
+        return _tensors.apply(_DroppedProduct, _weights(query, key, bias), value, sealed, spec)
 
     parts = []
     for index, rows in enumerate(query.split(band, -2)):
@@ -76,7 +76,7 @@ def _attend_directly(
         batch = weights.shape[:-2]
         origin = (*[0] * len(batch), start, 0)
         spec = Spec(p, "portable", 0, False, (*batch, queries, keys), origin)
-        parts.append(_DroppedProduct.apply(weights, value[..., :end, :], sealed, spec))
+        parts.append(_tensors.apply(_DroppedProduct, weights, value[..., :end, :], sealed, spec))
     return torch.cat(parts, -2)
 
 

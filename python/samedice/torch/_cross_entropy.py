@@ -10,7 +10,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 from samedice import _arguments
 from samedice._arguments import LossOptions
 from samedice.torch import _cross_entropy_ops as ops
-from samedice.torch import _tensors
+from samedice.torch import _tensors, _usual
 from samedice.torch._cross_entropy_composed import composed_cross_entropy
 
 INDEX_DTYPES = (torch.int64, torch.int32, torch.uint8)
@@ -70,18 +70,19 @@ def cross_entropy(
     """
     if size_average is not None or reduce is not None:
         reduction = _reduction.legacy_get_string(size_average, reduce)
+    plain = (ignore_index, reduction, label_smoothing, z_loss, logit_scale, softcap)
+    bare = weight is divisor is group is num_classes is None and not inplace_backward
+    if bare and _usual.is_cross_entropy(input, target, plain):
+        return _usual.cross_entropy(input, target, plain)
     if group is not None or num_classes is not None or _tensors.is_dtensor(input):
         from samedice.torch._split_cross_entropy import split_cross_entropy  # noqa: PLC0415 (a cycle)
 
-        plain = (ignore_index, reduction, label_smoothing, z_loss, logit_scale, softcap)
         return split_cross_entropy(input, target, weight, divisor, plain, group, num_classes)
     if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
         usual = (input, target, weight, None, ignore_index, None, reduction, label_smoothing)
         more = {"z_loss": z_loss, "softcap": softcap, "logit_scale": logit_scale}
         return handle_torch_function(cross_entropy, (input,), *usual, **more, divisor=divisor)
-    options = _arguments.loss_options(
-        ignore_index, reduction, label_smoothing, z_loss, logit_scale, softcap
-    )
+    options = _arguments.loss_options(*plain)
     _tensors.check_floating("input", input)
     target = _checked_target(input, target, options)
     if weight is not None:
@@ -107,7 +108,10 @@ def _run(arguments: _Arguments, inplace_backward: bool) -> Tensor:
             if not (differentiable and input.requires_grad):
                 return ops.forward(*arguments)
             overwrite = inplace_backward and _may_overwrite(input)
-            return ops.DirectCrossEntropy.apply(*arguments, overwrite)
+            if not overwrite and ops.wants_early_gradient(input, options.reduction):
+                settings = ops.core_options(input, divisor, options)
+                return _tensors.apply(ops.EarlyCrossEntropy, *arguments, settings)
+            return _tensors.apply(ops.DirectCrossEntropy, *arguments, overwrite)
         if _tensors.has_kernels(input) and not _tensors.is_transformed():
             return ops.cross_entropy(*arguments[:-1], *options)
     return composed_cross_entropy(*arguments)

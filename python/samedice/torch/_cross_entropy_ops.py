@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from samedice import _arguments, _core
 from samedice._arguments import LossOptions
@@ -33,9 +34,10 @@ _EARLY_ROW_BYTES = 64
 _LARGEST_FACTOR = torch.finfo(torch.float32).max  # any more would turn an ignored row NaN
 
 
-def _core_options(
+def core_options(
     input: Tensor, divisor: Tensor | None, options: LossOptions
 ) -> _core.CrossEntropyOptions:
+    """Return the options as the extension module takes them."""
     number = None if divisor is None else _arguments.positive("divisor", divisor.item())
     class_axis = min(input.dim() - 1, 1)
     settings = _core.CrossEntropyOptions(*options, number, class_axis)
@@ -54,13 +56,11 @@ def forward(
     divisor: Tensor | None,
     dtype: torch.dtype,
     options: LossOptions,
-    grad: Tensor | None = None,
 ) -> Tensor:
-    """Compute the loss without autograd, and into `grad` its gradient."""
+    """Compute the loss without autograd."""
     loss = _empty_loss(input, dtype, options)
-    settings = _core_options(input, divisor, options)
-    arrays = capsule(input), capsule(target), capsule(weight)
-    _core.cross_entropy(*arrays, settings, capsule(loss), None, capsule(grad))
+    settings = core_options(input, divisor, options)
+    _core.cross_entropy(capsule(input), capsule(target), capsule(weight), settings, capsule(loss))
     return loss
 
 
@@ -74,7 +74,7 @@ def _backward(
     overwrite: bool = False,
 ) -> Tensor:
     out = input.detach() if overwrite else _outputs.empty_like(input)
-    settings = _core_options(input, divisor, options)
+    settings = core_options(input, divisor, options)
     _core.cross_entropy_backward(
         capsule(input), capsule(target), capsule(weight), settings, capsule(grad), capsule(out)
     )
@@ -99,13 +99,13 @@ def _input_gradient(
     return _cross_entropy_backward(grad, input, target, weight, divisor, *options)
 
 
-def _wants_early_gradient(input: Tensor, options: LossOptions) -> bool:
+def wants_early_gradient(input: Tensor, reduction: str) -> bool:
     """Tell whether to make the gradient in the loss's pass, which saves a third of the time."""
     size = input.itemsize
     return (
         size >= 4  # scaling a 16-bit gradient would round it twice
         and input.is_cpu
-        and options.reduction != "none"
+        and reduction != "none"
         and (
             input.nbytes <= _EARLY_BYTES
             or (input.dim() > 1 and input.shape[1] * size <= _EARLY_ROW_BYTES)
@@ -131,9 +131,35 @@ class DirectCrossEntropy(torch.autograd.Function):
         ctx.save_for_backward(input, target, weight, divisor)
         ctx.options = options
         ctx.overwrite = overwrite
-        wanted = not overwrite and _wants_early_gradient(input, options)
-        ctx.early = _outputs.empty_like(input) if wanted else None
-        return forward(input, target, weight, divisor, dtype, options, ctx.early)
+        return forward(input, target, weight, divisor, dtype, options)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        result = _input_gradient(grad, ctx.saved_tensors, ctx.options, ctx.overwrite)
+        return result, None, None, None, None, None, None
+
+
+class EarlyCrossEntropy(torch.autograd.Function):
+    """A reduced loss that makes its gradient at once. With no `dtype`, it has the input's."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None,
+        divisor: Tensor | None,
+        dtype: torch.dtype | None,
+        options: LossOptions,
+        settings: _core.CrossEntropyOptions,
+    ) -> Tensor:
+        ctx.save_for_backward(input, target, weight, divisor)
+        ctx.options = options
+        early = ctx.early = _outputs.empty_like(input)
+        loss = input.new_empty((), dtype=dtype)
+        arrays = to_dlpack(input), to_dlpack(target), capsule(weight)
+        _core.cross_entropy(*arrays, settings, to_dlpack(loss), None, to_dlpack(early))
+        return loss
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -142,7 +168,7 @@ class DirectCrossEntropy(torch.autograd.Function):
         usable = result is not None and is_direct(grad) and not torch.is_grad_enabled()
         factor = grad.item() if usable else math.nan
         if not abs(factor) < _LARGEST_FACTOR:
-            result = _input_gradient(grad, saved, ctx.options, ctx.overwrite)
+            result = _input_gradient(grad, saved, ctx.options)
         elif factor != 1:
             result.mul_(factor)
         return result, None, None, None, None, None, None

@@ -9,7 +9,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments
 from samedice._profile import Profile, Shard, shard_lists
-from samedice.torch import _dice, _distributed, _generators, _routing, _tensors
+from samedice.torch import _dice, _distributed, _generators, _routing, _tensors, _usual
 from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _dropout_ops as ops
 from samedice.torch._dropout_kernels import Spec
@@ -54,6 +54,15 @@ def dropout(
     Returns:
         A tensor like the input. In a portable profile a dropped element is +0, even if it was NaN.
     """
+    if (
+        (seed is None and profile is None and shard is None and generator is None)
+        and training is save_mask is True
+        and not (inplace or offset != 0)
+        and type(shared_axes) is tuple
+        and not shared_axes
+        and _usual.is_dropout(input, p)
+    ):
+        return _usual.UsualDropout.apply(input, p)
     if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
         options = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
         more = {"generator": generator, "shared_axes": shared_axes, "save_mask": save_mask}
@@ -119,7 +128,9 @@ def _run(
         differentiable = input.requires_grad and torch.is_grad_enabled()
         overwrite = inplace and _may_overwrite(input)
         if differentiable:
-            out = ops.DirectDropout.apply(input, Sealed(position), spec, save_mask, overwrite)
+            out = _tensors.apply(
+                ops.DirectDropout, input, Sealed(position), spec, save_mask, overwrite
+            )
         else:
             out = kernels.forward(input, position, spec, False, overwrite)[0]
             if overwrite:

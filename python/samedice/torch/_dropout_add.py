@@ -92,7 +92,9 @@ def dropout_add(
     if _tensors.is_direct(input, bias, residual):
         if position is None:
             position = _generators.draw_default(input, name)
-        return _DirectDropoutAdd.apply(input, bias, residual, Sealed(position), spec, save_mask)
+        return _tensors.apply(
+            _DirectDropoutAdd, input, bias, residual, Sealed(position), spec, save_mask
+        )
     if position is None:
         position = _generators.draw_state(input.device, name)
     state = _generators.as_state(position)

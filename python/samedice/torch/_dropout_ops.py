@@ -15,7 +15,14 @@ from samedice.torch import _dropout_kernels as kernels
 from samedice.torch import _generators
 from samedice.torch._dropout_kernels import Recipe, Spec
 from samedice.torch._generators import Position, Sealed
-from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, has_kernels, is_direct, is_transformed
+from samedice.torch._tensors import (
+    KERNEL_DEVICES,
+    LIBRARY,
+    apply,
+    has_kernels,
+    is_direct,
+    is_transformed,
+)
 
 SPEC = (
     "float p, str profile, int shared_axes, bool bernoulli_noise, SymInt[]? global_shape, "
@@ -114,7 +121,7 @@ def dropout(input: Tensor, position: Position, spec: Spec, save_mask: bool) -> T
     state = _generators.as_state(position)
     if input.is_meta or has_kernels(input):
         return _dropout(input, state, save_mask, *spec)[0]
-    return _HostMaskedDropout.apply(input, state.cpu(), spec)
+    return apply(_HostMaskedDropout, input, state.cpu(), spec)
 
 
 def _layout_of(input: Tensor) -> tuple[Any, ...]:

@@ -51,11 +51,16 @@ def offset_step(profile: str) -> int:
     return 1 if profile.lower().startswith("portable") else 4
 
 
-def draw_on_host(generator: torch.Generator, step: int) -> tuple[int, int]:
+def draw_into(word: Tensor, generator: torch.Generator) -> tuple[int, int]:
     """Return the generator's seed, since its draws ignore the upper half, and one 64-bit draw."""
-    word = torch.empty((), dtype=torch.int64, device=generator.device)
     offset = int(word.random_(-INT64_LIMIT, None, generator=generator).item()) % UINT64_LIMIT
-    return generator.initial_seed(), offset - offset % step
+    return generator.initial_seed(), offset
+
+
+def draw_on_host(generator: torch.Generator, step: int) -> tuple[int, int]:
+    """Draw a seed, and an offset that is a multiple of `step`."""
+    seed, offset = draw_into(torch.empty((), dtype=torch.int64, device=generator.device), generator)
+    return seed, offset - offset % step
 
 
 def draw(generator: torch.Generator, step: int) -> Position:

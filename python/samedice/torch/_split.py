@@ -23,7 +23,7 @@ from torch import distributed as dist
 
 from samedice.torch import _rows, _rows_ops
 from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import is_transformed, wide_dtype
+from samedice.torch._tensors import apply, is_transformed, wide_dtype
 
 _T = TypeVar("_T")
 UNKNOWN_TOTAL = -1
@@ -252,5 +252,5 @@ def row_results(
         found = parts[..., -1].sum(0).reshape(-1).to(weight.dtype)
         weight = torch.nn.functional.pad(weight, (0, 1)).index_put((places,), found)[:total]
     summaries = _rows.merge(parts[..., :-1]).contiguous()
-    results = _FromSummaries.apply(group, settings, summaries, *placed._replace(weight=weight))
+    results = apply(_FromSummaries, group, settings, summaries, *placed._replace(weight=weight))
     return results, summaries, weight

@@ -70,6 +70,14 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def apply(function: type[torch.autograd.Function], *arguments: Any) -> Any:
+    """Apply an autograd function, which would raise under `enable_grad` in inference mode."""
+    if not torch.compiler.is_dynamo_compiling() and torch.is_inference_mode_enabled():
+        with torch.no_grad():
+            return function.apply(*arguments)
+    return function.apply(*arguments)
+
+
 def autocasts(device_type: str) -> bool:
     """Tell whether autocast is on for this kind of device."""
     # The first test spares PyTorch 2.11's Dynamo the second, which it cannot trace.
