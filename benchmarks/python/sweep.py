@@ -13,12 +13,11 @@ import sweep_cross_entropy
 import sweep_dropout
 import sweep_random
 import torch
-from sweep_cases import Case, Series, Step
+from sweep_cases import LEAST_ELEMENTS, Case, Series, Step
 
 import samedice as sd
 
 OPERATORS = [sweep_cross_entropy, sweep_dropout, sweep_random]  # each has series()
-LEAST_ELEMENTS = 32_000  # up to here PyTorch may be faster
 CLIFF = 3
 
 
@@ -55,10 +54,12 @@ def run(series: Series, largest: float, patience: float) -> list[str]:
     """Print the series' rows, and return its findings."""
     cases = [case for case in series.cases if case.elements <= largest]
     times = [measure(case, patience) for case in cases]
-    # Noise only adds time, so a finding must survive a second, longer look.
-    for i in {i for i, _ in findings(cases, times)}:
-        ours, theirs = measure(cases[i], 5 * patience)
-        times[i] = min(ours, times[i][0]), min(theirs, times[i][1])
+    # Noise only adds time, so a finding must survive longer looks. Its neighbours get them too.
+    for _ in range(3):
+        near = {i + step for i, _ in findings(cases, times) for step in (-1, 0, 1)}
+        for i in sorted(near & set(range(len(cases)))):
+            ours, theirs = measure(cases[i], 10 * patience)
+            times[i] = min(ours, times[i][0]), min(theirs, times[i][1])
     name = f"{series.name}, {torch.get_num_threads()} thr."
     for case, (ours, theirs) in zip(cases, times, strict=True):
         print(f"| {name} | {case.label} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.1f} |")

@@ -12,6 +12,7 @@ Step = Callable[[], object]
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 # Steps of 2 at most: a call's fixed cost alone then never makes a neighbour 3 times slower.
 SIZES = [*(1 << k for k in range(27)), 10**8]
+LEAST_ELEMENTS = 32_000  # up to here PyTorch may be faster
 MILLION = (1 << 20,)
 LAYOUTS = [
     ("contiguous", (1024, 1024)),

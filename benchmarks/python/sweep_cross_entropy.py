@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from sweep_cases import DTYPES, MILLION, Case, Series, Step, laid_out
+from sweep_cases import DTYPES, LEAST_ELEMENTS, MILLION, Case, Series, Step, laid_out
 from torch import Tensor
 from torch.nn import functional
 
@@ -102,6 +102,8 @@ def series() -> Iterator[Series]:
             for n in (1, 2, 3, 4, 7, 14, 56, 223)
         ]
         yield Series(f"loss, {layout} images, side", cases)
+    cases = [case(n, (LEAST_ELEMENTS // n + 1, n)) for n in CLASSES if n <= LEAST_ELEMENTS]
+    yield Series("loss, just over 32,000 elements, classes", cases)
     for classes in TYPICAL:
         name, shape = f"loss, {classes} classes", million(classes)
         rows = [1 << k for k in range(27) if classes << k <= 10**8]

@@ -38,7 +38,7 @@ def cross_entropy(
     """Compute the softmax cross-entropy.
 
     A drop-in for `torch.nn.functional.cross_entropy` that sums in float32 or wider. Beside its
-    arguments it keeps at most 1 MiB or 64 bytes a row for backward.
+    arguments it keeps at most 1 MiB or 16 numbers a row for backward.
 
     Args:
         input: Logits of shape (C), (N, C) or (N, C, d1, ...), with any strides, on any device.

@@ -28,9 +28,9 @@ LIBRARY.define(f"cross_entropy_backward(Tensor grad, {_ARRAYS}, {_OPTIONS}) -> T
 cross_entropy = torch.ops.samedice.cross_entropy.default
 _cross_entropy_backward = torch.ops.samedice.cross_entropy_backward.default
 
-# The most that an early gradient may take, in bytes: in all, or else for each row.
+# An early gradient has at most so many bytes, or else so many classes, which keeps it O(rows).
 _EARLY_BYTES = 1 << 20
-_EARLY_ROW_BYTES = 64
+_EARLY_CLASSES = 16
 _LARGEST_FACTOR = torch.finfo(torch.float32).max  # any more would turn an ignored row NaN
 
 
@@ -101,15 +101,11 @@ def _input_gradient(
 
 def wants_early_gradient(input: Tensor, reduction: str) -> bool:
     """Tell whether to make the gradient in the loss's pass, which saves a third of the time."""
-    size = input.itemsize
     return (
-        size >= 4  # scaling a 16-bit gradient would round it twice
+        input.itemsize >= 4  # scaling a 16-bit gradient would round it twice
         and input.is_cpu
         and reduction != "none"
-        and (
-            input.nbytes <= _EARLY_BYTES
-            or (input.dim() > 1 and input.shape[1] * size <= _EARLY_ROW_BYTES)
-        )
+        and (input.nbytes <= _EARLY_BYTES or (input.dim() > 1 and input.shape[1] <= _EARLY_CLASSES))
         and not torch._C._autograd._top_saved_tensors_default_hooks(False)  # they decide what stays
     )
 
