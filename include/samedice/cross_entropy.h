@@ -63,6 +63,8 @@ struct CrossEntropyOutputs {
   // The logits' shape and type.
   std::optional<View> log_probs{};
   std::optional<View> grad{};  // of the loss, or of the sum of the rows' losses for none
+  // If not empty, one for each row, in row-major order. They make cross_entropy_backward faster.
+  std::span<RowSummary> summaries{};
 };
 
 struct CrossEntropyResult {

@@ -222,6 +222,20 @@ std::span<std::uint8_t> output_bytes(const char* name, nb::handle array, const P
   return {static_cast<std::uint8_t*>(view.data), byte_count(name, view)};
 }
 
+std::span<RowSummary> summary_span(nb::handle array, const Place& place) {
+  if (array.is_none()) return {};
+  constexpr std::int64_t fields = sizeof(RowSummary) / sizeof(double);
+  const View view = output_view("summaries", array, place);
+  bool usable =
+      view.dtype == DType::f64 && view.rank() > 0 && view.shape[view.rank() - 1] == fields;
+  const Dims dense = row_major_strides(view.shape);
+  for (int axis = 0; axis < view.rank() && view.size() > 0; ++axis) {
+    usable = usable && (view.shape[axis] == 1 || view.strides[axis] == dense[axis]);
+  }
+  if (!usable) throw Error(Error::Kind::value, "summaries must be contiguous float64 of [..., 7]");
+  return {static_cast<RowSummary*>(view.data), static_cast<std::size_t>(view.size() / fields)};
+}
+
 Dims to_dims(const char* name, const std::vector<std::int64_t>& values) {
   check_rank(name, static_cast<std::int64_t>(values.size()));
   return Dims(values);

@@ -10,6 +10,7 @@
 
 #include "bindings.h"
 #include "samedice/cuda.h"
+#include "samedice/row_summary.h"
 #include "samedice/view.h"
 
 namespace samedice::python {
@@ -30,6 +31,9 @@ std::optional<View> optional_output_view(const char* name, nb::handle array,
 std::span<const std::uint8_t> input_bytes(const char* name, nb::handle array,
                                           const Place& place = {});
 std::span<std::uint8_t> output_bytes(const char* name, nb::handle array, const Place& place = {});
+
+// A contiguous float64 array of [..., 7], or None for no summaries.
+std::span<RowSummary> summary_span(nb::handle array, const Place& place);
 
 Dims to_dims(const char* name, const std::vector<std::int64_t>& values);
 

@@ -36,26 +36,28 @@ void make_options(CrossEntropyOptions* self, std::int64_t ignore_index, std::str
 }
 
 void forward(nb::handle logits, nb::handle target, nb::handle weight, CrossEntropyOptions options,
-             nb::handle loss, nb::handle z_loss, nb::handle grad) {
+             nb::handle loss, nb::handle z_loss, nb::handle grad, nb::handle summaries) {
   const ConstView logits_view = input_view("logits", logits, options.cuda);
   const ConstView target_view = input_view("target", target, options.cuda);
   options.weight = optional_input_view("weight", weight, options.cuda);
   const CrossEntropyOutputs outputs{.loss = output_view("loss", loss, options.cuda),
                                     .z_loss = optional_output_view("z_loss", z_loss, options.cuda),
-                                    .grad = optional_output_view("grad", grad, options.cuda)};
+                                    .grad = optional_output_view("grad", grad, options.cuda),
+                                    .summaries = summary_span(summaries, options.cuda)};
   const nb::gil_scoped_release released;
   cross_entropy(logits_view, target_view, outputs, options);
 }
 
 void backward(nb::handle logits, nb::handle target, nb::handle weight, CrossEntropyOptions options,
-              nb::handle upstream, nb::handle grad) {
+              nb::handle upstream, nb::handle grad, nb::handle summaries) {
   const ConstView logits_view = input_view("logits", logits, options.cuda);
   const ConstView target_view = input_view("target", target, options.cuda);
   options.weight = optional_input_view("weight", weight, options.cuda);
   const CrossEntropyUpstream arriving{.loss = input_view("upstream", upstream, options.cuda)};
   const View grad_view = output_view("grad", grad, options.cuda);
+  const std::span<const RowSummary> rows = summary_span(summaries, options.cuda);
   const nb::gil_scoped_release released;
-  cross_entropy_backward(logits_view, target_view, arriving, grad_view, options);
+  cross_entropy_backward(logits_view, target_view, arriving, grad_view, options, rows);
 }
 
 }  // namespace
@@ -66,9 +68,9 @@ void bind_cross_entropy(nb::module_& module) {
            "z_loss"_a, "logit_scale"_a, "softcap"_a.none(), "divisor"_a.none(), "class_axis"_a);
 
   module.def("cross_entropy", forward, "logits"_a, "target"_a, "weight"_a.none(), "options"_a,
-             "loss"_a, "z_loss"_a = nb::none(), "grad"_a = nb::none());
+             "loss"_a, "z_loss"_a = nb::none(), "grad"_a = nb::none(), "summaries"_a = nb::none());
   module.def("cross_entropy_backward", backward, "logits"_a, "target"_a, "weight"_a.none(),
-             "options"_a, "upstream"_a, "grad"_a);
+             "options"_a, "upstream"_a, "grad"_a, "summaries"_a = nb::none());
 }
 
 }  // namespace samedice::python

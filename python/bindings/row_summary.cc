@@ -16,19 +16,6 @@ namespace {
 using namespace nb::literals;
 using Slice = std::pair<std::int64_t, std::int64_t>;  // first, total
 
-std::span<RowSummary> summary_span(nb::handle array, const Place& place) {
-  constexpr std::int64_t fields = sizeof(RowSummary) / sizeof(double);
-  const View view = output_view("summaries", array, place);
-  bool usable =
-      view.dtype == DType::f64 && view.rank() > 0 && view.shape[view.rank() - 1] == fields;
-  const Dims dense = row_major_strides(view.shape);
-  for (int axis = 0; axis < view.rank() && view.size() > 0; ++axis) {
-    usable = usable && (view.shape[axis] == 1 || view.strides[axis] == dense[axis]);
-  }
-  if (!usable) throw Error(Error::Kind::value, "summaries must be contiguous float64 of [..., 7]");
-  return {static_cast<RowSummary*>(view.data), static_cast<std::size_t>(view.size() / fields)};
-}
-
 // Each row's loss and z-loss stay apart and unreduced.
 CrossEntropyOptions loss_options(CrossEntropyOptions options, nb::handle weight, Slice slice) {
   options.weight = optional_input_view("weight", weight, options.cuda);

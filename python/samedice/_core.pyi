@@ -119,6 +119,7 @@ def cross_entropy(
     loss: _Array,
     z_loss: _Array | None = None,
     grad: _Array | None = None,
+    summaries: _Array | None = None,
 ) -> None: ...
 def cross_entropy_backward(
     logits: _Array,
@@ -127,6 +128,7 @@ def cross_entropy_backward(
     options: CrossEntropyOptions,
     upstream: _Array,
     grad: _Array,
+    summaries: _Array | None = None,
 ) -> None: ...
 def summarize_rows(
     stats: bool,

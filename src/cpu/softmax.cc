@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/parallel.h"
+#include "cpu/softmax_known_rows.h"
 #include "cpu/softmax_long_rows.h"
 #include "cpu/softmax_short_rows.h"
 
@@ -80,6 +81,7 @@ template <class Real>
 void run_as(const plan::Softmax& plan, RowOperator& op) {
   const SoftmaxPass<Real> pass(plan, op.needs);
   if (ShortRows<Real>::suits(pass)) return run_with<ShortRows<Real>>(plan, op, pass);
+  if (KnownRows<Real>::suits(pass)) return run_with<KnownRows<Real>>(plan, op, pass);
   run_with<LongRows<Real>>(plan, op, pass);
 }
 

@@ -77,6 +77,10 @@ struct SoftmaxKernels {
   void (*sum[4])(Run<Real>* runs, std::int64_t count, const SumOptions& options, Keep keep);
   void (*log_probs[4])(const Real* z, Real max, Real log_sum, const RunOut& out);
   void (*gradient[4])(const GradientRun<Real>& run);
+  // Reads `logits` in place of run.values. No soft cap or slope. Null on the plain path.
+  using KnownGradient = void (*)(const void* logits, const math::LogitTransform& transform,
+                                 const GradientRun<Real>& run);
+  KnownGradient known_gradient[4];
 };
 SAMEDICE_DECLARE_KERNELS(SoftmaxKernels<float>);
 SAMEDICE_DECLARE_KERNELS(SoftmaxKernels<double>);

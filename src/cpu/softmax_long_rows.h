@@ -98,7 +98,6 @@ class alignas(64) LongRows {
   }
 
  private:
-  static constexpr std::int64_t block_elements = 16384;  // enough to hide the start of a call
   static constexpr int real_type = static_cast<int>(dtype_of<Real>());
 
   template <class Void>

@@ -13,6 +13,9 @@
 
 namespace samedice::cpu {
 
+// In a block of long rows: enough to hide the start of a call.
+inline constexpr std::int64_t block_elements = 16384;
+
 // Uninitialised, on a cache line, and with slack.
 template <class Real>
 class Buffer {

@@ -62,6 +62,7 @@ class Call {
     softmax.row_output("lse", outputs.lse);
     if (outputs.log_probs) softmax.log_probs(*outputs.log_probs);
     if (outputs.grad) softmax.grad(*outputs.grad);
+    if (!outputs.summaries.empty()) softmax.summaries(outputs.summaries);
     plan_.loss = outputs.loss;
     plan_.z_loss = outputs.z_loss;
     plan_.lse = outputs.lse;
@@ -186,9 +187,9 @@ CrossEntropyResult cross_entropy_from_summaries(std::span<const RowSummary> summ
                                                 const CrossEntropyOutputs& outputs,
                                                 const CrossEntropyOptions& options) {
   Call call("cross_entropy_from_summaries", options);
-  call.softmax.check.require(!outputs.log_probs && !outputs.grad,
-                             "outputs asks for log_probs or grad; without the logits only loss, "
-                             "z_loss and lse can be given");
+  call.softmax.check.require(!outputs.log_probs && !outputs.grad && outputs.summaries.empty(),
+                             "outputs asks for log_probs, grad or summaries; without the logits "
+                             "only loss, z_loss and lse can be given");
   call.targets_alone(target, classes);
   call.softmax.given(summaries);
   call.outputs(outputs);

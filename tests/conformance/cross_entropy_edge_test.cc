@@ -30,9 +30,16 @@ Outcome run(const Values& logits, const Values& targets, const CrossEntropyOptio
   const Dims shape{rows, static_cast<std::int64_t>(logits.size()) / rows};
   Tensor loss(DType::f64, options.reduction == Reduction::none ? Dims{rows} : Dims{});
   Tensor grad(dtype, shape);
-  on::cross_entropy(Tensor::of(dtype, shape, logits).view(),
-                    Tensor::of(DType::i64, {rows}, targets).view(),
-                    {.loss = loss.view(), .grad = grad.view()}, options);
+  const Tensor x = Tensor::of(dtype, shape, logits);
+  const Tensor target = Tensor::of(DType::i64, {rows}, targets);
+  std::vector<RowSummary> summaries(rows);
+  on::cross_entropy(x.view(), target.view(), {.loss = loss.view(), .grad = grad.view()}, options);
+
+  // Two passes must agree with the one.
+  Tensor later(dtype, shape);
+  on::cross_entropy(x.view(), target.view(), {.summaries = summaries}, options);
+  on::cross_entropy_backward(x.view(), target.view(), {}, later.view(), options, summaries);
+  EXPECT_TRUE(close(later.values(), grad.values(), epsilon(dtype) + 2e-6, 1e-7));
   return {loss.values(), grad.values()};
 }
 

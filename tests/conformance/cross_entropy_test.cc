@@ -96,6 +96,27 @@ TEST_P(CrossEntropy, BackwardMatchesTheReference) {
   }
 }
 
+TEST_P(CrossEntropy, BackwardFromTheForwardPassesSummaries) {
+  Rng rng(11);
+  for (int trial = 0; trial < 120 && !HasFailure(); ++trial) {
+    LossCase c(rng, true, pick_of(rng, {3, 257, 1000, 4097}));
+    SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << c.describe());
+    const Tensor upstream = any_upstream(c, rng, c.problem.upstream);
+    const LossAnswer want = reference_loss(c.problem);
+    std::vector<RowSummary> summaries(c.problem.rows);
+    Tensor loss(DType::f64, c.loss_shape());
+    on::cross_entropy(c.logits->view(), c.target->view(),
+                      {.loss = loss.view(), .summaries = summaries}, c.options());
+    EXPECT_TRUE(
+        close_as(DType::f64, loss.values(), want.loss, c.noise(), 2 * std::sqrt(c.problem.rows)));
+    Tensor apart(c.logits->layout());
+    Tensor& grad = coin(rng) ? apart : *c.logits;
+    on::cross_entropy_backward(c.logits->view(), c.target->view(), {upstream.view()}, grad.view(),
+                               c.options(), summaries);
+    EXPECT_TRUE(gradient_is(c, grad, want));
+  }
+}
+
 TEST_P(CrossEntropy, SlicesOfTheClassesMergeToTheWhole) {
   Rng rng(7);
   for (int trial = 0; trial < 200 && !HasFailure(); ++trial) {

@@ -17,8 +17,8 @@ inline std::int64_t workspace_for(const Layout& logits, int class_axis) {
 
 inline void cross_entropy(ConstView logits, ConstView target, CrossEntropyOutputs out,
                           CrossEntropyOptions options = {}) {
-  Staging(logits, target, out.loss, out.z_loss, out.lse, out.log_probs, out.grad, options.weight,
-          options.device_totals)
+  Staging(logits, target, out.loss, out.z_loss, out.lse, out.log_probs, out.grad, out.summaries,
+          options.weight, options.device_totals)
       .run(
           options.cuda, [&] { samedice::cross_entropy(logits, target, out, options); },
           workspace_for(logits, options.class_axis));

@@ -200,6 +200,7 @@ void fuzz_cross_entropy(Call& call) {
                                 rows.maybe_output(rows.per_row)};
     if (choose.sometimes()) outputs.log_probs = call.output(dtype, rows.shape, &logits);
     if (form == 0 && choose.coin()) outputs.grad = call.output(dtype, rows.shape, &logits);
+    if (choose.sometimes()) outputs.summaries = rows.summaries(true);
     if (form == 0) return run([&] { cross_entropy(logits, target, outputs, options); });
     const auto summaries = rows.summaries(false);
     const std::int64_t classes = choose.mostly(rows.classes);
@@ -209,8 +210,8 @@ void fuzz_cross_entropy(Call& call) {
     const std::int64_t classes = choose.mostly(rows.classes);
     return run([&] { cross_entropy_totals(target, classes, options); });
   }
-  const auto summaries =
-      form == 4 || options.slice ? rows.summaries(form == 4) : std::span<RowSummary>();
+  const auto summaries = form == 4 || options.slice || choose.coin() ? rows.summaries(form == 4)
+                                                                     : std::span<RowSummary>();
   if (form == 4) return run([&] { cross_entropy_summarize(logits, target, summaries, options); });
   const CrossEntropyUpstream upstream{rows.maybe_input(loss), rows.maybe_input(loss)};
   const auto lse = rows.maybe_input(rows.per_row);

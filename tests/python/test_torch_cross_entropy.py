@@ -68,6 +68,43 @@ def test_edge_cases_are_pytorchs(loss_function, logits, target, options, reducti
     check(loss_function, logits, target, reduction=reduction, **options)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"label_smoothing": 0.1, "z_loss": 1e-3}, {"logit_scale": 0.3}, {"softcap": 2.0}],
+)
+def test_long_rows_go_back_from_their_summaries(dtype, options):
+    logits, target = (3 * torch.randn(8, 5003)).to(dtype), torch.randint(1, 5003, (8,))
+    logits[:4, 0] = torch.tensor([-INF, INF, math.nan, math.nan])
+    target[3:6] = torch.tensor([-100, 0, 5002])
+    if "softcap" in options:
+        logits[:4, 0] = 0
+    upstream = torch.rand(8).to(dtype)
+    saved = oracles.saved_tensors(
+        lambda: st.cross_entropy(logits.clone().requires_grad_(), target, reduction="none")
+    )
+    assert [tuple(each.shape) for each in saved] == [(8, 5003), (8,), (8, 7)]
+    _, grad = loss_and_grad(
+        st.cross_entropy, logits, target, upstream=upstream, reduction="none", **options
+    )
+    logits[3] = 0  # PyTorch's gradient of an ignored row is not always 0
+    _, exact = loss_and_grad(
+        oracles.cross_entropy,
+        logits.double(),
+        target,
+        upstream=upstream,
+        reduction="none",
+        **options,
+    )
+    assert_rounded(grad, exact, scale=1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_streamed_gradient_of_odd_rows(dtype):
+    logits, target = torch.randn(130, 50257).to(dtype), torch.randint(50257, (130,))
+    check(st.cross_entropy, logits, target, reduction="sum", label_smoothing=0.1)
+
+
 def test_a_divisor_turns_the_mean_of_nothing_into_0(loss_function):
     logits = torch.tensor([[1, math.nan, 3]])
     loss, grad = loss_and_grad(loss_function, logits, torch.tensor([-100]), divisor=1)

@@ -1,7 +1,7 @@
 """The loss through the kernels: its autograd function and library operators.
 
-The operators end with the fields of `LossOptions`. Backward works from the arguments, unless the
-gradient was small enough to be made with the loss.
+The operators end with the fields of `LossOptions`. Backward works from the arguments. In eager mode
+it may also have the rows' summaries, or a gradient that was small enough to be made with the loss.
 """
 
 import math
@@ -15,6 +15,7 @@ from samedice import _arguments, _core
 from samedice._arguments import LossOptions
 from samedice.torch import _cuda, _outputs
 from samedice.torch._cross_entropy_composed import composed_cross_entropy
+from samedice.torch._rows import FIELDS
 from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, capsule, is_direct, is_transformed
 
 _ARRAYS = "Tensor input, Tensor target, Tensor? weight, Tensor? divisor"
@@ -31,6 +32,7 @@ _cross_entropy_backward = torch.ops.samedice.cross_entropy_backward.default
 # An early gradient has at most so many bytes, or else so many classes, which keeps it O(rows).
 _EARLY_BYTES = 1 << 20
 _EARLY_CLASSES = 16
+_LEAST_SUMMARIZED_CLASSES = 257  # shorter rows are transposed, and summed on the way
 _LARGEST_FACTOR = torch.finfo(torch.float32).max  # any more would turn an ignored row NaN
 
 
@@ -56,11 +58,13 @@ def forward(
     divisor: Tensor | None,
     dtype: torch.dtype,
     options: LossOptions,
+    summaries: Tensor | None = None,
 ) -> Tensor:
-    """Compute the loss without autograd."""
+    """Compute the loss without autograd, and into `summaries` those of its rows."""
     loss = _empty_loss(input, dtype, options)
     settings = core_options(input, divisor, options)
-    _core.cross_entropy(capsule(input), capsule(target), capsule(weight), settings, capsule(loss))
+    arrays = capsule(input), capsule(target), capsule(weight)
+    _core.cross_entropy(*arrays, settings, capsule(loss), None, None, capsule(summaries))
     return loss
 
 
@@ -72,12 +76,12 @@ def _backward(
     divisor: Tensor | None,
     options: LossOptions,
     overwrite: bool = False,
+    summaries: Tensor | None = None,
 ) -> Tensor:
     out = input.detach() if overwrite else _outputs.empty_like(input)
     settings = core_options(input, divisor, options)
-    _core.cross_entropy_backward(
-        capsule(input), capsule(target), capsule(weight), settings, capsule(grad), capsule(out)
-    )
+    arrays = capsule(input), capsule(target), capsule(weight)
+    _core.cross_entropy_backward(*arrays, settings, capsule(grad), capsule(out), capsule(summaries))
     if overwrite:
         # Any other operator that saved the logits now raises instead of reading the gradient.
         torch.autograd.graph.increment_version(input)
@@ -87,10 +91,10 @@ def _backward(
 def _input_gradient(
     grad: Tensor, saved: tuple[Any, ...], options: LossOptions, overwrite: bool = False
 ) -> Tensor:
-    input, target, weight, divisor = saved
+    input, target, weight, divisor, *summaries = saved
     create_graph = torch.is_grad_enabled()
     if is_direct(grad, input) and not create_graph:
-        return _backward(grad, input, target, weight, divisor, options, overwrite)
+        return _backward(grad, input, target, weight, divisor, options, overwrite, *summaries)
     if create_graph or is_transformed():  # the gradient will be differentiated or batched
         with torch.enable_grad():
             alias = input.view_as(input)  # the input's hooks would otherwise run twice
@@ -110,6 +114,14 @@ def wants_early_gradient(input: Tensor, reduction: str) -> bool:
     )
 
 
+def _empty_summaries(input: Tensor, target: Tensor) -> Tensor | None:
+    """Allocate the rows' summaries, where they spare backward from finding them again."""
+    by_rows = input.is_cpu and input.dim() == target.dim() + 1 >= 2 and input.stride(1) == 1
+    if not by_rows or input.shape[1] < _LEAST_SUMMARIZED_CLASSES:
+        return None
+    return input.new_empty((target.numel(), FIELDS), dtype=torch.float64)
+
+
 class DirectCrossEntropy(torch.autograd.Function):
     """The loss of plain tensors in eager mode."""
 
@@ -124,10 +136,11 @@ class DirectCrossEntropy(torch.autograd.Function):
         options: LossOptions,
         overwrite: bool,
     ) -> Tensor:
-        ctx.save_for_backward(input, target, weight, divisor)
+        summaries = _empty_summaries(input, target)
+        ctx.save_for_backward(input, target, weight, divisor, summaries)
         ctx.options = options
         ctx.overwrite = overwrite
-        return forward(input, target, weight, divisor, dtype, options)
+        return forward(input, target, weight, divisor, dtype, options, summaries)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

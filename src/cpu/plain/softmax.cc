@@ -87,7 +87,7 @@ void sum(Run<Real>* runs, std::int64_t count, const SumOptions& options, Keep ke
 
 template <class Real, class... T>
 constexpr SoftmaxKernels<Real> table_of{
-    {sum<Real, T>...}, {log_probs<Real, T>...}, {gradient<Real, T>...}};
+    {sum<Real, T>...}, {log_probs<Real, T>...}, {gradient<Real, T>...}, {}};
 
 }  // namespace
 

@@ -206,12 +206,32 @@ void gradient(const GradientRun<RealFor<T>>& run) {
   gradient_writer<T, Gradient::from_logits>(run).finish();
 }
 
+template <class T, bool general>
+void known_gradient_as(const void* logits, const math::LogitTransform& transform,
+                       const GradientRun<RealFor<T>>& run) {
+  RunWriter<T, KnownGradient<T, general>, !general> writer(run.out, run.target,
+                                                           {logits, transform, run});
+  while (writer.template can_step<2>()) writer.template step<2>();
+  writer.finish();
+}
+
+template <class T>
+void known_gradient(const void* logits, const math::LogitTransform& transform,
+                    const GradientRun<RealFor<T>>& run) {
+  // A NaN among the logits is in their sum, and so in the factors.
+  const bool finite =
+      __builtin_isfinite(run.factors.prob + run.factors.spread + run.factors.target);
+  const bool general = !finite || run.mass != nullptr;
+  (general ? known_gradient_as<T, true> : known_gradient_as<T, false>)(logits, transform, run);
+}
+
 template <class Real, class... T>
 constexpr SoftmaxKernels<Real> table_of = [] {
   SoftmaxKernels<Real> table{};
   ((table.sum[static_cast<int>(dtype_of<T>())] = sum<T>), ...);
   ((table.log_probs[static_cast<int>(dtype_of<T>())] = log_probs<T>), ...);
   ((table.gradient[static_cast<int>(dtype_of<T>())] = gradient<T>), ...);
+  ((table.known_gradient[static_cast<int>(dtype_of<T>())] = known_gradient<T>), ...);
   return table;
 }();
 
