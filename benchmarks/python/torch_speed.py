@@ -202,7 +202,7 @@ def main() -> None:
     """Run the cases that were asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
-    parser.add_argument("--rounds", type=int, default=7, help="samples of each time (default: 7)")
+    parser.add_argument("--rounds", type=int, default=21, help="samples of a time (default: 21)")
     parser.add_argument("--chart", type=Path, help=f"where to draw (default: {CHART}, if all run)")
     arguments = parser.parse_args()
     torch.set_num_threads(THREADS)
