@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import cross_entropy, dropout, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
@@ -321,6 +322,22 @@ def test_a_block_inside_a_checkpoint(kind):
     out.sum().backward()
     assert torch.equal(out, seeded(st.dropout, ONES))
     assert torch.equal(x.grad, out)
+
+
+@pytest.mark.parametrize(("dynamic", "bands"), [(False, 3), (True, 1)])
+def test_compiled_causal_attention_has_the_eager_mask(dynamic, bands):
+    def attend(q):
+        return F.scaled_dot_product_attention(q, 2 * q, q + 1, dropout_p=0.3, is_causal=True)
+
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(attend, backend=counter, fullgraph=True, dynamic=dynamic)
+    q = torch.randn(2, 3, 300, 4, dtype=torch.float64)
+    with st.accelerate():
+        ours, eager = (seeded(loss_and_grad, function, q) for function in (compiled, attend))
+    torch.testing.assert_close(ours, eager)
+    targets = [node.target for node in counter.graphs[0].graph.nodes]
+    assert targets.count(torch.ops.samedice.dropout.default) == bands
 
 
 def test_compiled_code_follows_the_routing():

@@ -48,6 +48,19 @@ def test_inductor_with_dynamic_shapes_matches_eager_mode():
         loss_and_grad(compiled, x, *arguments)
 
 
+def test_inductor_keeps_the_summaries_of_long_rows():
+    compiled = torch.compile(st.cross_entropy, fullgraph=True, dynamic=True)
+    for rows, classes in [(3, 5000), (7, 300), (4, 20)]:
+        x, target = torch.randn(rows, classes), torch.randint(classes, (rows,))
+        ours, eager = (
+            loss_and_grad(f, x, target, reduction="none") for f in (compiled, st.cross_entropy)
+        )
+        for pair in zip(ours, eager, strict=True):
+            assert_same_bits(*pair)
+        saved = oracles.saved_tensors(lambda: compiled(x.requires_grad_(), target))  # noqa: B023
+        assert ((rows, 7) in [each.shape for each in saved]) == (classes > 256)
+
+
 def twice(x):
     return st.dropout(st.dropout(x), save_mask=False)
 
@@ -183,7 +196,14 @@ def operator_samples():
         ("dropout_decisions", (state, [40, 5], [1, 40], 0, torch.float32, *shard_spec)),
         ("cross_entropy", (x, target, weight, divisor, torch.float32, *options)),
         ("cross_entropy", (x, torch.rand(40, 5), None, None, torch.float64, *by_row)),
-        ("cross_entropy_backward", (torch.ones(()), x.detach(), target, weight, None, *options)),
+        (
+            "cross_entropy",
+            (torch.randn(40, 300, requires_grad=True), target, None, None, torch.float32, *by_row),
+        ),
+        (
+            "cross_entropy_backward",
+            (torch.ones(()), x.detach(), target, weight, None, None, *options),
+        ),
         ("draw_state", (torch.empty(0), 4)),
     ]
 

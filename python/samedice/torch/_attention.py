@@ -4,21 +4,23 @@ With dropout, PyTorch's CPU attention is unfused too, but it runs in C++, out of
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from samedice.torch import _dropout_kernels as kernels
+from samedice.torch import _dropout_ops as ops
 from samedice.torch import _generators, _routing, _tensors
 from samedice.torch._dropout import dropout
 from samedice.torch._dropout_kernels import Spec
-from samedice.torch._dropout_ops import input_gradient
 from samedice.torch._generators import Sealed
 
 # Narrower bands skip more, but their matrix products are less efficient.
 _LEAST_BAND = 128
 _MOST_BANDS = 8
+_Product = Callable[[Tensor, Tensor, Spec], Tensor]  # dropout(weights) @ value, all at one position
 
 
 class _DroppedProduct(torch.autograd.Function):
@@ -40,10 +42,10 @@ class _DroppedProduct(torch.autograd.Function):
         grad_weights = grad_value = None
         if ctx.needs_input_grad[1]:
             # Portable dropout is the same function in both directions.
-            grad_value = input_gradient(weights, mask, ctx.spec).mT @ grad
+            grad_value = ops.input_gradient(weights, mask, ctx.spec).mT @ grad
         if ctx.needs_input_grad[0]:
             grad_dropped = (grad @ value.mT).sum_to_size(weights.shape)
-            grad_weights = input_gradient(grad_dropped, mask, ctx.spec)
+            grad_weights = ops.input_gradient(grad_dropped, mask, ctx.spec)
         return grad_weights, grad_value, None, None
 
 
@@ -55,19 +57,44 @@ def _weights(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
     return scores.softmax(-1)
 
 
-def _attend_directly(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, p: float, is_causal: bool
+def _direct_product() -> _Product:
+    sealed = Sealed(_generators.draw_on_host(torch.default_generator, 1))
+    return lambda weights, value, spec: _tensors.apply(
+        _DroppedProduct, weights, value, sealed, spec
+    )
+
+
+def _compiled_product(device: torch.device) -> _Product:
+    state = _generators.draw_state(device, "portable")
+    return lambda weights, value, spec: ops.dropout(weights, state, spec, True) @ value
+
+
+def _compiles_in_bands(*tensors: Tensor) -> bool:
+    """Tell whether these are being compiled for fixed lengths. Bands would fix symbolic ones."""
+    if not torch.compiler.is_dynamo_compiling():
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # noqa: PLC0415 (slow)
+
+    return all(type(t) in _tensors.PLAIN_TYPES and has_static_value(t.shape[-2]) for t in tensors)
+
+
+def _attend_in_bands(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    p: float,
+    is_causal: bool,
+    product: _Product,
 ) -> Tensor:
     """Attend with plain CPU tensors. Causal attention skips most of the keys that it may not see.
 
     It takes the queries in bands. Each band is a shard of the weights, so the mask is the whole's.
     """
-    sealed = Sealed(_generators.draw_on_host(torch.default_generator, 1))
     queries, keys = query.shape[-2], key.shape[-2]
     band = max(_LEAST_BAND, math.ceil(queries / _MOST_BANDS)) if is_causal else queries
     if bias is None or band >= queries:
-        spec = Spec(p, "portable", 0, False, None, None)
-        return _tensors.apply(_DroppedProduct, _weights(query, key, bias), value, sealed, spec)
+        return product(_weights(query, key, bias), value, Spec(p, "portable", 0, False, None, None))
 
     parts = []
     for index, rows in enumerate(query.split(band, -2)):
@@ -76,7 +103,7 @@ def _attend_directly(
         batch = weights.shape[:-2]
         origin = (*[0] * len(batch), start, 0)
         spec = Spec(p, "portable", 0, False, (*batch, queries, keys), origin)
-        parts.append(_tensors.apply(_DroppedProduct, weights, value[..., :end, :], sealed, spec))
+        parts.append(product(weights, value[..., :end, :], spec))
     return torch.cat(parts, -2)
 
 
@@ -121,12 +148,14 @@ def attention(
 
     with torch.autocast(kind, enabled=False):
         query = query * scale
-        if (
-            _tensors.is_direct(query, key, value, bias)
-            and max(query.dim(), key.dim()) <= _tensors.MAX_RANK
-            and _routing.random_source() is None
-        ):
-            out = _attend_directly(query, key, value, bias, float(dropout_p), is_causal)
+        product = None
+        if max(query.dim(), key.dim()) <= _tensors.MAX_RANK and _routing.random_source() is None:
+            if _tensors.is_direct(query, key, value, bias):
+                product = _direct_product()
+            elif is_causal and _compiles_in_bands(query, key, value):
+                product = _compiled_product(query.device)
+        if product is not None:
+            out = _attend_in_bands(query, key, value, bias, float(dropout_p), is_causal, product)
         else:
             out = dropout(_weights(query, key, bias), dropout_p) @ value
     return (out if blind is None else out.masked_fill(blind, 0)).to(dtype)

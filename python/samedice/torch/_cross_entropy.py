@@ -113,7 +113,7 @@ def _run(arguments: _Arguments, inplace_backward: bool) -> Tensor:
                 return _tensors.apply(ops.EarlyCrossEntropy, *arguments, settings)
             return _tensors.apply(ops.DirectCrossEntropy, *arguments, overwrite)
         if _tensors.has_kernels(input) and not _tensors.is_transformed():
-            return ops.cross_entropy(*arguments[:-1], *options)
+            return ops.cross_entropy(*arguments[:-1], *options)[0]
     return composed_cross_entropy(*arguments)
 
 

@@ -1,7 +1,7 @@
 """The loss through the kernels: its autograd function and library operators.
 
-The operators end with the fields of `LossOptions`. Backward works from the arguments. In eager mode
-it may also have the rows' summaries, or a gradient that was small enough to be made with the loss.
+The operators end with the fields of `LossOptions`. Backward works from the arguments and any row
+summaries that came with the loss, unless the gradient was small enough to be made with it.
 """
 
 import math
@@ -24,8 +24,13 @@ _OPTIONS = (
     "float? softcap"
 )
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
-LIBRARY.define(f"cross_entropy({_ARRAYS}, ScalarType dtype, {_OPTIONS}) -> Tensor", tags=_TAGS)
-LIBRARY.define(f"cross_entropy_backward(Tensor grad, {_ARRAYS}, {_OPTIONS}) -> Tensor", tags=_TAGS)
+LIBRARY.define(
+    f"cross_entropy({_ARRAYS}, ScalarType dtype, {_OPTIONS}) -> (Tensor, Tensor)", tags=_TAGS
+)
+LIBRARY.define(
+    f"cross_entropy_backward(Tensor grad, {_ARRAYS}, Tensor? summaries, {_OPTIONS}) -> Tensor",
+    tags=_TAGS,
+)
 cross_entropy = torch.ops.samedice.cross_entropy.default
 _cross_entropy_backward = torch.ops.samedice.cross_entropy_backward.default
 
@@ -74,9 +79,9 @@ def _backward(
     target: Tensor,
     weight: Tensor | None,
     divisor: Tensor | None,
+    summaries: Tensor | None,
     options: LossOptions,
     overwrite: bool = False,
-    summaries: Tensor | None = None,
 ) -> Tensor:
     out = input.detach() if overwrite else _outputs.empty_like(input)
     settings = core_options(input, divisor, options)
@@ -91,16 +96,16 @@ def _backward(
 def _input_gradient(
     grad: Tensor, saved: tuple[Any, ...], options: LossOptions, overwrite: bool = False
 ) -> Tensor:
-    input, target, weight, divisor, *summaries = saved
+    input, target, weight, divisor, summaries = saved
     create_graph = torch.is_grad_enabled()
     if is_direct(grad, input) and not create_graph:
-        return _backward(grad, input, target, weight, divisor, options, overwrite, *summaries)
+        return _backward(grad, input, target, weight, divisor, summaries, options, overwrite)
     if create_graph or is_transformed():  # the gradient will be differentiated or batched
         with torch.enable_grad():
             alias = input.view_as(input)  # the input's hooks would otherwise run twice
             loss = composed_cross_entropy(alias, target, weight, divisor, grad.dtype, options)
         return torch.autograd.grad(loss, alias, grad, create_graph=create_graph)[0]
-    return _cross_entropy_backward(grad, input, target, weight, divisor, *options)
+    return _cross_entropy_backward(grad, *saved, *options)
 
 
 def wants_early_gradient(input: Tensor, reduction: str) -> bool:
@@ -177,10 +182,14 @@ class EarlyCrossEntropy(torch.autograd.Function):
         usable = result is not None and is_direct(grad) and not torch.is_grad_enabled()
         factor = grad.item() if usable else math.nan
         if not abs(factor) < _LARGEST_FACTOR:
-            result = _input_gradient(grad, saved, ctx.options)
+            result = _input_gradient(grad, (*saved, None), ctx.options)
         elif factor != 1:
             result.mul_(factor)
         return result, None, None, None, None, None, None
+
+
+def _or_empty(summaries: Tensor | None, input: Tensor) -> Tensor:
+    return input.new_empty(0, dtype=torch.float64) if summaries is None else summaries
 
 
 @torch.library.impl("samedice::cross_entropy", KERNEL_DEVICES, lib=LIBRARY)
@@ -191,20 +200,23 @@ def _cross_entropy_kernel(
     divisor: Tensor | None,
     dtype: torch.dtype,
     *fields: Any,
-) -> Tensor:
-    return forward(input, target, weight, divisor, dtype, LossOptions(*fields))
+) -> tuple[Tensor, Tensor]:
+    summaries = _empty_summaries(input, target)
+    loss = forward(input, target, weight, divisor, dtype, LossOptions(*fields), summaries)
+    return loss, _or_empty(summaries, input)
 
 
 @torch.library.register_fake("samedice::cross_entropy", lib=LIBRARY)
-def _cross_entropy_fake(input: Tensor, *others: Any) -> Tensor:
-    _target, _weight, _divisor, dtype, *fields = others
-    return _empty_loss(input, dtype, LossOptions(*fields))
+def _cross_entropy_fake(input: Tensor, target: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    _weight, _divisor, dtype, *fields = others
+    summaries = _or_empty(_empty_summaries(input, target), input)
+    return _empty_loss(input, dtype, LossOptions(*fields)), summaries
 
 
 @torch.library.impl("samedice::cross_entropy_backward", KERNEL_DEVICES, lib=LIBRARY)
 def _cross_entropy_backward_kernel(grad: Tensor, *others: Any) -> Tensor:
-    input, target, weight, divisor, *fields = others
-    return _backward(grad, input, target, weight, divisor, LossOptions(*fields))
+    input, target, weight, divisor, summaries, *fields = others
+    return _backward(grad, input, target, weight, divisor, summaries, LossOptions(*fields))
 
 
 @torch.library.register_fake("samedice::cross_entropy_backward", lib=LIBRARY)
@@ -212,13 +224,15 @@ def _cross_entropy_backward_fake(grad: Tensor, input: Tensor, *others: Any) -> T
     return torch.empty_like(input)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    summaries = output[1]
+    ctx.mark_non_differentiable(summaries)
+    ctx.save_for_backward(*inputs[:4], summaries if summaries.dim() == 2 else None)
     ctx.options = LossOptions(*inputs[5:])
     ctx.arity = len(inputs)
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     return _input_gradient(grad, ctx.saved_tensors, ctx.options), *[None] * (ctx.arity - 1)
 
 
