@@ -1,6 +1,6 @@
 """Short ways through the commonest calls: eager, on the CPU, with a gradient and no extras.
 
-Below about 100,000 elements, Python's time outweighs the kernels', and these take half as much of
+Below about 100,000 elements, Python's time outweighs the kernels', and these take a third less of
 it. They refuse nothing: what they do not recognise goes the general way, which gives the same bits.
 """
 
