@@ -17,4 +17,8 @@ if(SAMEDICE_SANITIZE)
       "SHELL:-O1 -g1 -fsanitize=${SAMEDICE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer")
   add_compile_options(${SAMEDICE_SANITIZER_OPTIONS})
   add_link_options(-fsanitize=${SAMEDICE_SANITIZE})
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    # An instrumented loop cannot be vectorised, and clang warns of each one that asks to be.
+    add_compile_options(-Wno-pass-failed)
+  endif()
 endif()
