@@ -61,8 +61,13 @@ void permute_as_bytes(const Box<2>& box, std::int64_t decisions, BoxBuffer& bits
   unpack_bits(bits, decisions, spare);
   copy_box(spare, bits, moves, 1);
   pack_bits(bits, count, spare);
+  // A box that is one wide has lost the walk's inner axis, and so its runs have gaps.
+  const std::int64_t stride = walk.inner().strides[0];
   walk.for_each_run(0, count, [&](auto at, std::int64_t done, std::int64_t length) {
-    outlet.put(box.corner[in_walk] + at[0], length, spare, done);
+    const std::int64_t together = stride == 1 ? length : 1;
+    for (std::int64_t i = 0; i < length; i += together) {
+      outlet.put(box.corner[in_walk] + at[0] + i * stride, together, spare, done + i);
+    }
   });
 }
 

@@ -57,6 +57,20 @@ Dims any_round_shape(Rng& rng, std::int64_t most) {
   return shape;
 }
 
+Dims any_edge_shape(Rng& rng, std::int64_t most) {
+  std::vector<std::int64_t> sizes(pick(rng, 1, coin(rng) ? 4 : max_rank));
+  auto left = std::ssize(sizes);
+  for (std::int64_t& size : sizes) {
+    const std::int64_t room = std::max<std::int64_t>(most >> --left, 2);
+    const std::int64_t unit = room >= 3 && pick(rng, 0, 3) == 0 ? 3 : 1;
+    const std::int64_t tile = unit << pick(rng, 1, std::max(std::ilogb(room / unit), 1));
+    size = pick(rng, 0, 3) == 0 ? pick(rng, 1, 5) : tile + pick_of(rng, {-1, 0, 1, 1});
+    most /= size;
+  }
+  std::shuffle(sizes.begin(), sizes.end(), rng);
+  return Dims(sizes);
+}
+
 Dims index_of(std::int64_t i, const Dims& shape) {
   Dims index = shape;
   for (int axis = shape.size() - 1; axis >= 0; i /= shape[axis--]) index[axis] = i % shape[axis];
@@ -93,6 +107,16 @@ Tensor Tensor::any_layout(DType dtype, const Dims& shape, Rng& rng) {
     inner = inner * std::max<std::int64_t>(shape[axis], 1) + (gaps ? pick(rng, 0, 2) : 0);
   }
   return Tensor({dtype, shape, strides}, coin(rng) ? pick(rng, 0, 15) : 0);
+}
+
+Tensor Tensor::any_input(DType dtype, const Dims& shape, Rng& rng) {
+  Tensor whole = any_layout(dtype, shape, rng);
+  if (pick(rng, 0, 2) > 0) return whole;
+  Dims held = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) held[axis] = coin(rng) ? 1 : shape[axis];
+  Dims strides = any_layout(dtype, held, rng).layout().strides;
+  for (int axis = 0; axis < shape.size(); ++axis) strides[axis] *= held[axis] == 1 ? 0 : 1;
+  return Tensor({dtype, shape, strides}, pick(rng, 0, 3));
 }
 
 Tensor Tensor::any_dense(DType dtype, const Dims& shape, Rng& rng) {

@@ -33,6 +33,9 @@ double epsilon(DType dtype);
 // Its sizes are whole packets and mask words, or just not.
 Dims any_round_shape(Rng& rng, std::int64_t most);
 
+// 1 to 8 axes. The sizes are small, or at or next to 2^k or 3 * 2^k, where every tile and box ends.
+Dims any_edge_shape(Rng& rng, std::int64_t most);
+
 // The index of row-major element `i`.
 Dims index_of(std::int64_t i, const Dims& shape);
 
@@ -43,6 +46,8 @@ class Tensor {
   explicit Tensor(const Layout& layout, std::int64_t misalign = 0);
   // Contiguous, permuted, padded, stepped or reversed, and at any alignment.
   static Tensor any_layout(DType dtype, const Dims& shape, Rng& rng);
+  // As any_layout, and broadcast along some axes, so only fit to be read.
+  static Tensor any_input(DType dtype, const Dims& shape, Rng& rng);
   // Contiguous or permuted, and mostly aligned: what the fastest paths take.
   static Tensor any_dense(DType dtype, const Dims& shape, Rng& rng);
   static Tensor of(DType dtype, const Dims& shape, const std::vector<double>& values);
@@ -57,6 +62,7 @@ class Tensor {
   void set(std::int64_t i, double value);
   Tensor& fill(const std::function<double(std::int64_t)>& value);
   std::vector<double> values() const;
+  Tensor contiguous() const { return of(layout_.dtype, layout_.shape, values()); }
 
   // Whether everything but the elements is still poison; and whether they are too.
   bool gaps_untouched() const;
