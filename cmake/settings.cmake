@@ -7,8 +7,18 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# A fused multiply-add that the source did not ask for would make bits differ between machines.
-add_compile_options(-Wall -Wextra -ffp-contract=off)
+# Arithmetic that the source did not ask for would make bits differ between machines. These come
+# after the flags of a parent project and of CXXFLAGS, and so overrule them. SHELL: keeps CMake from
+# dropping one that the parent has too.
+set(exact "-fno-fast-math -fno-unsafe-math-optimizations -fno-finite-math-only")
+string(APPEND exact " -fno-associative-math -fno-reciprocal-math -fsigned-zeros -ffp-contract=off")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  string(APPEND exact " -fno-single-precision-constant")
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+    string(APPEND exact " -mfpmath=sse")
+  endif()
+endif()
+add_compile_options(-Wall -Wextra "SHELL:${exact}")
 if(SAMEDICE_WERROR)
   add_compile_options(-Werror)
 endif()

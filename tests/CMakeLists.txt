@@ -43,6 +43,8 @@ foreach(name IN ITEMS
     samedice_leave_unsanitized(${name}_test)
   endif()
 endforeach()
+samedice_add_test(exact_arithmetic_test SOURCES exact_arithmetic_test.cc
+                  LIBRARIES test_support OpenMP::OpenMP_CXX LABELS core)
 # The words at which a distribution could go wrong are too rare to reach through a seed.
 samedice_add_test(random_math_test SOURCES random_math_test.cc LABELS core)
 target_include_directories(random_math_test PRIVATE ${PROJECT_SOURCE_DIR}/src)

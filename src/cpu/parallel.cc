@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "cpu/exact_arithmetic.h"
+
 namespace samedice::cpu {
 namespace {
 
@@ -38,6 +40,7 @@ void run_parallel(std::int64_t count, int threads, Schedule schedule, RangeBody 
   // pool is shared with the caller's framework.
 #pragma omp parallel
   {
+    const ExactArithmetic exact;
     const int worker = omp_get_thread_num();
     const int workers = std::min(threads, omp_get_num_threads());
     for (std::int64_t piece = worker; worker < workers && piece < pieces;

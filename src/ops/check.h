@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "cpu/exact_arithmetic.h"
 #include "cuda/device.h"
 #include "samedice/error.h"
 #include "samedice/view.h"
@@ -29,7 +30,8 @@ inline ConstView broadcast(const void* value, DType dtype, const Dims& shape) {
   return {value, {dtype, shape, strides}};
 }
 
-// Throws Error with messages that begin with the operator's name.
+// Throws Error with messages that begin with the operator's name. One lives as long as each call,
+// and so it also holds what the call changes of the thread's state.
 class Check {
  public:
   // With `check_only`, views may have null data. With `cuda`, they must be in memory that its
@@ -72,6 +74,7 @@ class Check {
  private:
   std::string_view op_;
   bool check_only_;
+  cpu::ExactArithmetic exact_;
   std::optional<cuda::Device> gpu_;
 };
 

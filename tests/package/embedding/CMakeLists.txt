@@ -3,6 +3,10 @@ cmake_minimum_required(VERSION 3.21)
 project(user LANGUAGES CXX)
 enable_testing()
 
+# None of these may reach samedice's results. Linking with the first flushes subnormal numbers.
+add_compile_options(-ffast-math -ffp-contract=fast)
+add_link_options(-ffast-math)
+
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 add_subdirectory(${root} samedice)
 
