@@ -16,10 +16,12 @@ struct RowSummary {
   double max = -std::numeric_limits<double>::infinity();
   double sum_exp = 0;       // sum of exp(z - max)
   double target_logit = 0;  // z at the target, or 0 when the target is not among these classes
-  double spread_sum = 0;    // sum of a * (z - max)
+  double spread_sum = 0;    // sum of a * (z - max); for token_stats, see argmax
   double spread_mass = 0;   // sum of a
   double entropy_sum = 0;   // sum of exp(z - max) * (z - max); token_stats only
-  double argmax = -1;       // the first class that holds the maximum; token_stats only
+  // token_stats only: the first class with the largest logit. spread_sum then holds that logit as
+  // it was before scale and soft cap, which can round different ones to the same z.
+  double argmax = -1;
 };
 
 // The summary of both runs of classes. Merge in class order to get the same bits on every rank.

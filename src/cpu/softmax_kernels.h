@@ -62,7 +62,8 @@ struct Run {
   Real max;
 
   Real sum_exp, target_logit, spread_sum, spread_mass, entropy_sum;
-  std::int64_t argmax;  // -1 if it was not asked for, or if `max` comes from elsewhere
+  Real largest;         // of the logits before their transform, here and in the runs continued
+  std::int64_t argmax;  // -1 if it was not asked for, or if `largest` comes from elsewhere
 };
 
 // A strided matrix in a tensor: element (i, j) is at i * strides[0] + j * strides[1].
@@ -125,7 +126,7 @@ struct Panel {
 // All null on the plain path, which has no use for panels.
 template <class Real>
 struct PanelKernels {
-  // Transforms z, and fills exps and the columns from max to entropy_sum.
+  // Transforms z, and fills exps and the columns from max to entropy_sum, as in a RowSummary.
   void (*sum)(Panel<Real>& panel, const SumOptions& options);
   // Replaces exps by the gradient.
   void (*gradient)(Panel<Real>& panel, const SumOptions& options);

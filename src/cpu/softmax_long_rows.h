@@ -185,7 +185,7 @@ class alignas(64) LongRows {
     return {run.max,
             run.sum_exp,
             run.target_logit,
-            pass_.spread_unit * run.spread_sum,
+            run.argmax >= 0 ? run.largest : pass_.spread_unit * run.spread_sum,
             pass_.spread_unit * run.spread_mass,
             run.entropy_sum,
             static_cast<double>(argmax)};

@@ -64,8 +64,9 @@ class ShortRows {
       if (!options.spread && !options.entropy && !options.argmax) return;
       const double unit = pass_.spread_unit;
       const double first = options.argmax ? static_cast<double>(pass_.plan.first_class) : -1;
+      const double sum_unit = options.argmax ? 1 : unit;
       for (std::int64_t r = 0; r < count; ++r) {
-        block.set_extras(r, unit * panel_.spread_sum[r], unit * panel_.spread_mass[r],
+        block.set_extras(r, sum_unit * panel_.spread_sum[r], unit * panel_.spread_mass[r],
                          panel_.entropy_sum[r], first + panel_.argmax[r]);
       }
     });

@@ -284,6 +284,7 @@ class SoftmaxBlock {
       summary.spread_mass = pass_.spread_unit * mass;
     }
     if (general && pass_.argmax) {
+      summary.spread_sum = largest_logit(r);
       // A row of NaNs has no largest logit.
       summary.argmax =
           static_cast<double>(pass_.first_class + first_class() + (argmax == INT_MAX ? 0 : argmax));

@@ -40,21 +40,28 @@ SAMEDICE_INLINE RowSummary rebased(RowSummary s, double max) {
   return s;
 }
 
+// Whether `s` has a better claim to the arg-max than `other`.
+SAMEDICE_INLINE bool outranks(const RowSummary& s, const RowSummary& other) {
+  if (s.argmax < 0 || other.argmax < 0) return s.argmax >= 0;
+  if (s.spread_sum != other.spread_sum) return s.spread_sum > other.spread_sum;
+  return s.max != other.max ? s.max > other.max : s.argmax < other.argmax;
+}
+
 SAMEDICE_INLINE RowSummary merge_summaries(const RowSummary& first, const RowSummary& second) {
-  const bool second_wins =
-      second.max > first.max || (second.max == first.max && second.argmax >= 0 &&
-                                 (first.argmax < 0 || second.argmax < first.argmax));
-  // Not a reference to the winner, which would force both out of a GPU's registers.
-  const double max = second_wins ? second.max : first.max;
+  // No references to the winners, which would force both out of a GPU's registers.
+  const double max = second.max > first.max ? second.max : first.max;
+  const bool second_wins = outranks(second, first);
+  const double argmax = second_wins ? second.argmax : first.argmax;
+  const double largest = second_wins ? second.spread_sum : first.spread_sum;
   const RowSummary a = rebased(first, max);
   const RowSummary b = rebased(second, max);
   return {max,
           a.sum_exp + b.sum_exp,
           a.target_logit + b.target_logit,
-          a.spread_sum + b.spread_sum,
+          argmax >= 0 ? largest : a.spread_sum + b.spread_sum,
           a.spread_mass + b.spread_mass,
           a.entropy_sum + b.entropy_sum,
-          second_wins ? second.argmax : first.argmax};
+          argmax};
 }
 
 // A whole row's summary. Its maximum and logarithm stay apart, because their sum would lose the

@@ -90,10 +90,41 @@ TEST_P(TokenStats, MatchTheReferenceWholeAndInSlices) {
     EXPECT_TRUE(close(results[0].values(), want.log_prob, c.noise(), c.noise()));
     EXPECT_TRUE(close(results[1].values(), want.entropy, c.noise(), c.noise()));
     EXPECT_TRUE(close(results[2].values(), want.lse, c.noise(), c.noise()));
-    // A soft cap can round different logits to one value.
-    EXPECT_TRUE(loss.softcap || identical(argmax.values(), want.argmax));
+    EXPECT_TRUE(identical(argmax.values(), want.argmax));
     EXPECT_TRUE(close(c.by_row(grad), want.grad, epsilon(c.dtype) / 2 + c.noise(), 2 * c.noise()));
     EXPECT_TRUE(grad.gaps_untouched());
+  }
+}
+
+TEST_P(TokenStats, TheArgmaxSeesThroughASaturatedCap) {
+  Rng rng(2);
+  for (const std::int64_t classes : {3, 128, 257, 4097, 20000, 70000}) {
+    for (const DType dtype : floating_types) {
+      Tensor logits = Tensor::any_layout(dtype, {2, classes}, rng);
+      const std::vector<double> want{static_cast<double>(classes - 1),
+                                     static_cast<double>(classes / 2)};
+      logits.fill([&](std::int64_t i) {
+        return i == classes - 1 || i >= classes + classes / 2 ? 101 : 100;
+      });
+      const Tensor target = Tensor::of(DType::i64, {2}, {0, 0});
+      Tensor whole(DType::i64, {2}), halves(DType::i64, {2});
+      TokenStatsOptions options{.softcap = 2};
+      on::token_stats(logits.view(), target.view(), {.argmax = whole.view()}, options);
+      EXPECT_TRUE(identical(whole.values(), want)) << classes;
+
+      std::vector<RowSummary> merged(2), part(2);
+      for (const std::int64_t first : {std::int64_t{1}, std::int64_t{0}}) {
+        View some = logits.view();
+        some.data = static_cast<char*>(some.data) + first * some.strides[1] * size_of(dtype);
+        some.shape[1] = first == 0 ? 1 : classes - 1;
+        options.slice = ClassSlice{first, classes};
+        on::token_stats_summarize(some, target.view(), part, options);
+        for (std::size_t n = 0; n < 2; ++n) merged[n] = merge(merged[n], part[n]);
+      }
+      on::token_stats_from_summaries(merged, target.view(), classes, {.argmax = halves.view()},
+                                     options);
+      EXPECT_TRUE(identical(halves.values(), want)) << classes;
+    }
   }
 }
 

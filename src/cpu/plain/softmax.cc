@@ -50,9 +50,9 @@ void sum_run(Run<Real>& run, const SumOptions& options, Keep keep) {
       argmax = i;
     }
   }
-  largest = transform(largest);
-  run.argmax = options.argmax && largest >= run.max ? argmax : -1;
-  run.max = std::max(run.max, largest);
+  run.largest = largest;
+  run.argmax = options.argmax ? argmax : -1;
+  run.max = std::max(run.max, transform(largest));
   run.target_logit = run.target >= 0 && run.target < run.count ? transform(logit(run.target)) : 0;
 
   const Real shift = math::shift_for(run.max);

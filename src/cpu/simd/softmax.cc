@@ -109,7 +109,9 @@ void sum_as(Run<RealFor<T>>* runs, std::int64_t run_count, const SumOptions opti
     const Real earlier = run.continues ? runs[index - 1].max : run.max;
     run.max = earlier > own ? earlier : own;
     run.target_logit = hn::GetLane(ends[1]);
-    run.argmax = options.argmax && !(earlier > own) ? find(logits, count, largest) : -1;
+    const bool beaten = run.continues && runs[index - 1].largest >= hn::GetLane(largest);
+    run.largest = beaten ? runs[index - 1].largest : hn::GetLane(largest);
+    run.argmax = options.argmax && !beaten ? find(logits, count, largest) : -1;
     const V shift = all<Real>(math::shift_for(run.max));
 
     V sum_exp = zero, spread_sum = zero, spread_mass = zero, entropy_sum = zero;

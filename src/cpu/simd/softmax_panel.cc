@@ -61,12 +61,15 @@ SAMEDICE_INLINE void find_maxima(Panel<Real>& panel) {
 template <class Real>
 void find_argmax(Panel<Real>& panel) {
   for (std::int64_t r = 0; r < panel.rows; r += lanes_of<Real>) {
-    Reals<Real> first = hn::Zero(tag<Real>);
-    for (std::int64_t c = panel.classes - 1; c >= 0; --c) {
-      const auto largest = load(panel.z + c * panel_pitch + r) == load(panel.max + r);
-      first = hn::IfThenElse(largest, all<Real>(static_cast<Real>(c)), first);
+    Reals<Real> first = hn::Zero(tag<Real>), largest = all<Real>(-INFINITY);
+    for (std::int64_t c = 0; c < panel.classes; ++c) {
+      const Reals<Real> logit = load(panel.z + c * panel_pitch + r);
+      const auto larger = logit > largest;
+      first = hn::IfThenElse(larger, all<Real>(static_cast<Real>(c)), first);
+      largest = hn::IfThenElse(larger, logit, largest);
     }
     store(first, panel.argmax + r);
+    store(largest, panel.spread_sum + r);
   }
 }
 
@@ -104,9 +107,9 @@ void sum(Panel<Real>& panel, const SumOptions& options) {
   Real* const exps = panel.exps;
   const Real* const masses = panel.mass;
   const Transform<Real> transform(options.transform);
+  if (options.argmax) find_argmax(panel);
   if (transform.changes()) transform_logits(panel, transform);
   panel.wants_losses ? find_maxima<true>(panel) : find_maxima<false>(panel);
-  if (options.argmax) find_argmax(panel);
 
   if (masses != nullptr) {
     sum_terms(panel, panel.spread_mass,
