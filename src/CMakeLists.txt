@@ -7,6 +7,7 @@ add_library(samedice_common OBJECT
   cpu/dropout.cc
   cpu/dropout_bits.cc
   cpu/dropout_walk.cc
+  cpu/exact_arithmetic.cc
   cpu/linear_cross_entropy.cc
   cpu/parallel.cc
   cpu/philox.cc
@@ -68,6 +69,7 @@ samedice_add_simd(samedice_common
 set(kernels
   cuda/copy.cu
   cuda/dropout.cu
+  cuda/dropout_split.cu
   cuda/linear_kernels.cu
   cuda/philox.cu
   cuda/random.cu

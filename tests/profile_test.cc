@@ -7,7 +7,7 @@ namespace {
 
 TEST(Profiles, NamesRoundTrip) {
   std::vector<std::string> names = Profile::names();
-  names.insert(names.end(), {"cuda-7x1024", "h100@2.6", "cuda-7x1024@1.0"});
+  names.insert(names.end(), {"cuda-7x1024", "h100@2.6", "h100@2.16", "cuda-7x1024@1.0"});
   for (const std::string& name : names) {
     EXPECT_EQ(Profile::named(Profile::named(name).name()), Profile::named(name)) << name;
   }
@@ -31,7 +31,9 @@ TEST(Profiles, VersionsFallIntoEras) {
   EXPECT_EQ(Profile::cuda(1, 256, "1.5").era(), Profile::Era::torch_1_5);
   EXPECT_EQ(Profile::cuda(1, 256, "1.13").era(), Profile::Era::torch_1_5);
   EXPECT_EQ(Profile::cuda(1, 256, "2.7").era(), Profile::Era::torch_2_7);
-  EXPECT_EQ(Profile::cuda(1, 256, "2.10").era(), Profile::Era::torch_2_7);
+  EXPECT_EQ(Profile::cuda(1, 256, "2.15.1").era(), Profile::Era::torch_2_7);
+  EXPECT_EQ(Profile::cuda(1, 256, "2.16.0+cu130").era(), Profile::Era::torch_2_16);
+  EXPECT_EQ(Profile::cuda(1, 256, "3.0").era(), Profile::Era::torch_2_16);
 }
 
 TEST(Profiles, AnotherDeviceDoesNotPassForAKnownOne) {

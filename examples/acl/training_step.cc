@@ -93,10 +93,12 @@ void train(aclrtStream stream) {
 
   std::vector<float> weights(rows * classes, 0);
   std::vector<float> gradient(rows * classes);
+  // At least samedice::dropout_safe_increment, in any type. With less, masks would repeat.
+  const int64_t increment = 8 * (rows * classes / 319488 + 1);
   for (int64_t step = 0; step <= 20; ++step) {
     logits.upload(weights.data());
     launch(stream, aclnnDropoutV3GetWorkspaceSize, aclnnDropoutV3, logits, nullptr, p, seed,
-           4 * step, dropped, mask);
+           step * increment, dropped, mask);
     launch(stream, aclnnCrossEntropyLossGetWorkspaceSize, aclnnCrossEntropyLoss, dropped, target,
            nullptr, mean, ignore_index, 0.0, 0.0, false, loss, log_prob, nullptr, nullptr);
     launch(stream, aclnnCrossEntropyLossGradGetWorkspaceSize, aclnnCrossEntropyLossGrad, grad_loss,

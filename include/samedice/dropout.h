@@ -45,7 +45,12 @@ struct DropoutOptions {
 // A longer buffer is allowed, and the rest of it is left alone.
 SAMEDICE_API std::int64_t dropout_mask_bytes(const Dims& shape, const DropoutOptions& options = {});
 
-// What to add to the offset after this call: 1 if portable, else what the device would add.
+// What to add to the offset after this call, so that the next one reuses none of its random words.
+SAMEDICE_API std::uint64_t dropout_safe_increment(const Layout& input,
+                                                  const DropoutOptions& options);
+
+// What the profile's device adds, for staying in step with a run there. It can be less than the
+// safe increment, and the next mask then repeats a part of this one, as it does on the device.
 SAMEDICE_API std::uint64_t dropout_offset_increment(const Layout& input,
                                                     const DropoutOptions& options);
 

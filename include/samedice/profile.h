@@ -18,8 +18,8 @@ class SAMEDICE_API Profile {
     cuda,      // what PyTorch draws on one model of GPU
     ascend,    // what aclnnDropoutV3 is inferred to draw
   };
-  // The PyTorch releases between which CUDA dropout changed its vector width.
-  enum class Era { torch_1_0, torch_1_5, torch_2_7 };
+  // The PyTorch releases in which a GPU's numbers changed. A name without a version is torch_2_7.
+  enum class Era { torch_1_0, torch_1_5, torch_2_7, torch_2_16 };
 
   // "portable".
   Profile() = default;

@@ -110,6 +110,7 @@ void bind_dropout(nb::module_& module) {
   module.def("dropout_mask", draw_mask, "input"_a, "mask"_a, "options"_a);
   module.def("dropout_mask_bytes", mask_bytes, "shape"_a, "options"_a);
   module.def("dropout_offset_increment", dropout_offset_increment, "input"_a, "options"_a);
+  module.def("dropout_safe_increment", dropout_safe_increment, "input"_a, "options"_a);
 }
 
 }  // namespace samedice::python

@@ -169,6 +169,7 @@ def offset_increment(
     dtype: npt.DTypeLike | None = None,
     low: int = 0,
     high: int = 2,
+    safe: bool = False,
 ) -> int:
     """Return how far one call moves the offset: 1 in a portable profile, else as on the device.
 
@@ -180,6 +181,8 @@ def offset_increment(
         dtype: As in the call, with the same default; float32 for dropout.
         low: As in the call of `randint`.
         high: As in the call of `randint`.
+        safe: Return enough that the next call reuses no random word. A device's dropout can add
+            less than that, and its next mask then repeats a part of this one.
     """
     count = _arguments.integer("the number of elements", math.prod(_shape(shape)))
     usual = {"randint": "int64", "bernoulli": "bool", "bernoulli_array": "bool"}.get(
@@ -190,7 +193,8 @@ def offset_increment(
     if operation in ("dropout", "dropout_inplace"):
         options = _core.DropoutOptions(0.5, profile_name(profile), 0, operation != "dropout")
         layout = _core.Layout(nothing.dtype.name, (count,), (1,))
-        return _core.dropout_offset_increment(layout, options)
+        increment = _core.dropout_safe_increment if safe else _core.dropout_offset_increment
+        return increment(layout, options)
     draws: dict[str, Draw] = {
         "rand": _distributions.Uniform(0, 1),
         "randn": _distributions.Normal(0, 1),

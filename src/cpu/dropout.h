@@ -44,10 +44,10 @@ SAMEDICE_INLINE std::uint64_t first_index(const BlockList& list) {
 // whose thread count is a multiple of 256.
 struct DropoutKernels {
   void (*portable)(const PortableDraw& draw);
-  // rule.grid.width bits for each of `threads` threads, from thread `first`, starting at `step`.
+  // rule.grid.width bits for each of `threads` threads, starting at the place `first`.
   // Width 1 writes the bits of a block's four words to four planes, `plane` bytes apart.
-  void (*grid)(const math::KeepRule& rule, std::int64_t step, std::int64_t first,
-               std::int64_t threads, std::uint8_t* bits, std::int64_t plane);
+  void (*grid)(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
+               std::uint8_t* bits, std::int64_t plane);
 
   // Element i is kept if bit `bit + i` is set. May read 8 bytes past the last bit.
   using Apply = void (*)(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,

@@ -1,6 +1,7 @@
 #include "cpu/dropout_bits.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <new>
 
 namespace samedice::cpu {
@@ -19,10 +20,10 @@ std::int64_t DropoutBits::generate_grid(std::int64_t position, std::int64_t coun
   const std::int64_t threads =
       std::min(math::ceil_div<std::int64_t>(count, grid.width), grid.threads - at.thread);
   if (grid.width > 1) {
-    kernels_.grid(rule_, at.step, at.thread, threads, bits, 0);
+    kernels_.grid(rule_, at, threads, bits, 0);
   } else {
     std::uint8_t planes[4][sizeof small_];
-    kernels_.grid(rule_, at.step, at.thread, threads, planes[0], sizeof small_);
+    kernels_.grid(rule_, at, threads, planes[0], sizeof small_);
     std::memcpy(bits, planes[at.word], bytes_for(threads));
   }
   return threads * grid.width;
@@ -43,7 +44,8 @@ void DropoutBits::generate(std::int64_t position, std::int64_t count, std::uint8
   } else {
     std::memset(bits, rule_.kind == Kind::all ? 0xFF : 0, bytes_for(count));
     for (std::int64_t i = 0; rule_.kind == Kind::grid_f64 && i < count; ++i) {
-      bits[i / 8] |= (math::grid_f64_keeps(rule_, position + i) ? 1 : 0) << i % 8;
+      const auto [turn, thread] = std::div(position + i, rule_.grid.threads);
+      bits[i / 8] |= (math::grid_keeps(rule_, thread, turn) ? 1 : 0) << i % 8;
     }
   }
 }
@@ -54,10 +56,12 @@ bool DropoutBits::refill_period(std::int64_t position, std::int64_t ahead) {
   const std::int64_t threads = rule_.grid.threads;
   if (!stored_.empty() || rule_.kind != Kind::grid || rule_.grid.width != 1) return false;
   if (ahead <= threads || threads > 1 << 20) return false;
-  if (!period_) period_.reset(new (std::nothrow) std::uint8_t[threads / 2 + bit_slack]());
+  // The whole call's grid is the largest.
+  const std::int64_t bytes = whole_.grid.threads / 2 + bit_slack;
+  if (!period_) period_.reset(new (std::nothrow) std::uint8_t[bytes]());
   if (!period_) return false;
   const std::int64_t step = rule_.grid.place(position).step;
-  kernels_.grid(rule_, step, 0, threads, period_.get(), threads / 8);
+  kernels_.grid(rule_, {0, step, 0}, threads, period_.get(), threads / 8);
   window_ = period_.get();
   window_begin_ = step * 4 * threads;
   window_end_ = window_begin_ + 4 * threads;
@@ -72,8 +76,26 @@ void DropoutBits::refill(std::int64_t position, std::int64_t ahead) {
   generate(window_begin_, window_end_ - window_begin_, small_);
 }
 
+std::int64_t DropoutBits::enter_launch(std::int64_t position) {
+  if (position < launch_.begin || position >= launch_.end) {
+    launch_ = whole_.launches.at(position, whole_.grid.offset);
+    rule_ = math::within(whole_, launch_);
+    window_begin_ = window_end_ = 0;
+  }
+  return position - launch_.begin;
+}
+
 void DropoutBits::append(std::uint8_t* to, std::int64_t at, std::int64_t position,
                          std::int64_t count, std::int64_t ahead) {
+  for (std::int64_t done = 0, length = 0; done < count; done += length) {
+    const std::int64_t inside = enter_launch(position + done);
+    length = std::min(count - done, launch_.end - position - done);
+    append_in_launch(to, at + done, inside, length, ahead - done);
+  }
+}
+
+void DropoutBits::append_in_launch(std::uint8_t* to, std::int64_t at, std::int64_t position,
+                                   std::int64_t count, std::int64_t ahead) {
   const bool planes = rule_.kind == Kind::grid && rule_.grid.width == 1;
   if (position % 8 == 0 && at % 8 == 0 && count >= 128 && !planes) {
     return generate(position, count, to + at / 8);
@@ -124,6 +146,7 @@ void DropoutBits::read(std::uint8_t* to, const Axes<1>& positions, std::int64_t 
 }
 
 bool DropoutBits::one(std::int64_t position, std::int64_t ahead) {
+  position = enter_launch(position);
   if (position < window_begin_ || position >= window_end_) refill(position, ahead);
   return (window_[(position - window_begin_) / 8] >> position % 8 & 1) != 0;
 }

@@ -102,7 +102,11 @@ class DropoutBits {
   // With a `stored` mask the rule is not used.
   DropoutBits(const DropoutKernels& kernels, const math::KeepRule& rule,
               std::span<const std::uint8_t> stored)
-      : kernels_(kernels), rule_(rule), stored_(stored) {}
+      : kernels_(kernels),
+        whole_(rule),
+        rule_(rule),
+        stored_(stored),
+        launch_{0, stored.empty() && rule.launches.split() ? 0 : INT64_MAX, 0, 0} {}
 
   // Appends `count` decisions, from `position` on, at bit `at` of a buffer with slack. `ahead`
   // (at least count) is how many consecutive ones the caller expects to want.
@@ -118,6 +122,10 @@ class DropoutBits {
  private:
   static constexpr std::int64_t most_at_once = 3072;
 
+  // Returns the position within its launch. The functions below take such positions.
+  std::int64_t enter_launch(std::int64_t position);
+  void append_in_launch(std::uint8_t* to, std::int64_t at, std::int64_t position,
+                        std::int64_t count, std::int64_t ahead);
   void refill(std::int64_t position, std::int64_t ahead);
   bool refill_period(std::int64_t position, std::int64_t ahead);
   void read_portable(std::uint8_t* to, const Axes<1>& positions, std::int64_t first,
@@ -127,8 +135,10 @@ class DropoutBits {
   std::int64_t generate_grid(std::int64_t position, std::int64_t count, std::uint8_t* bits) const;
 
   const DropoutKernels& kernels_;
-  const math::KeepRule& rule_;
+  const math::KeepRule& whole_;
+  math::KeepRule rule_;  // within launch_
   std::span<const std::uint8_t> stored_;
+  math::GridLaunch launch_;
 
   // Decisions [window_begin_, window_end_) are at window_, which is small_ or period_.
   const std::uint8_t* window_ = nullptr;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/tiling.h"
+#include "math/grid_stream.h"
 #include "math/philox.h"
 
 namespace samedice::cuda {

@@ -5,6 +5,7 @@
 
 #include "cuda/back_end.h"
 #include "cuda/dropout_call.h"
+#include "cuda/dropout_split.h"
 
 namespace samedice::cuda {
 namespace {
@@ -242,6 +243,7 @@ void launch(const Queue& queue, const Call& call) {
 }  // namespace
 
 void dropout(const plan::Dropout& plan, const Cuda& where) {
+  if (plan.rule.launches.split()) return dropout_split(plan, where);
   const Queue queue(where);
   if (plan.values && element_count(plan.shape) > 0) {
     const Call call = Call::for_values(plan, where);

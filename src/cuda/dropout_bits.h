@@ -149,7 +149,8 @@ class Decider {
 
   template <int width>
   SAMEDICE_DEVICE math::GridStream grid_stream() const {
-    return {seeding_.seed, seeding_.offset, plan_.threads.value(), width};
+    return {seeding_.seed, seeding_.offset, plan_.threads.value(), width,
+            plan_.rule.grid.pairs_share};
   }
 
   // The decisions in the block of this place, from its word on.

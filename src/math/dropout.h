@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "math/grid_launches.h"
 #include "math/grid_stream.h"
 #include "math/portable_stream.h"
 
@@ -21,7 +22,17 @@ struct KeepRule {
   GridStream grid{};
   std::uint32_t threshold = 0;
   double keep = 1;
+  // If these split, each part has a grid of its own, and `grid` has the offset of the whole call.
+  GridLaunches launches{};
 };
+
+// The rule of one launch, for positions that count from its beginning.
+SAMEDICE_INLINE KeepRule within(KeepRule rule, const GridLaunch& launch) {
+  rule.grid.offset = launch.offset;
+  rule.grid.threads = launch.threads;
+  rule.launches = {};
+  return rule;
+}
 
 // For p below 1.
 SAMEDICE_INLINE std::uint32_t portable_threshold(double p) {
@@ -50,10 +61,17 @@ SAMEDICE_INLINE std::uint8_t portable_keep_byte(const PortableStream& stream,
                             threshold);
 }
 
-SAMEDICE_INLINE bool grid_f64_keeps(const KeepRule& rule, std::int64_t i) {
-  const GridPlace at = rule.grid.place_f64(i);
+// One decision of a grid of width 1. Selects, since an index would force a GPU to store the
+// block.
+SAMEDICE_INLINE bool grid_keeps(const KeepRule& rule, std::int64_t thread, std::int64_t turn) {
+  const bool wide = rule.kind == KeepRule::Kind::grid_f64;
+  const GridPlace at =
+      wide ? GridStream::place_f64(thread, turn) : rule.grid.place(thread, turn, 0);
   const Block block = rule.grid.block(at.thread, at.step);
-  return grid_bernoulli_f64(block.w[at.word], block.w[at.word + 1], rule.keep);
+  const std::uint32_t even = at.word < 2 ? block.w[0] : block.w[2];
+  const std::uint32_t odd = at.word < 2 ? block.w[1] : block.w[3];
+  if (wide) return grid_bernoulli_f64(even, odd, rule.keep);
+  return (at.word % 2 == 0 ? even : odd) < rule.threshold;
 }
 
 struct Scaling {

@@ -24,6 +24,8 @@ struct GridLaunches {
   int sm_count, threads_per_sm;
   int per_block;  // elements that one Philox block serves
 
+  SAMEDICE_INLINE bool split() const { return count > longest; }
+
   // How far the whole call moves the offset.
   SAMEDICE_INLINE std::uint64_t increment() const { return skipped() + used_by(count); }
 
@@ -50,7 +52,7 @@ struct GridLaunches {
 
  private:
   // PyTorch reserves offsets for a single launch before it finds that it must split.
-  SAMEDICE_INLINE std::uint64_t skipped() const { return count > longest ? one_launch(count) : 0; }
+  SAMEDICE_INLINE std::uint64_t skipped() const { return split() ? one_launch(count) : 0; }
 
   // Repeated halving leaves parts of two sizes, one apart; the larger may need halving once more.
   SAMEDICE_INLINE std::uint64_t used_by(std::int64_t size) const {

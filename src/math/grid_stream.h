@@ -15,8 +15,7 @@ SAMEDICE_INLINE std::int64_t grid_threads(std::int64_t n, int sm_count, int thre
   return block * (needed < resident ? needed : resident);
 }
 
-// How far a call moves the offset, when one block serves `per_block` elements. Dropout counts 4
-// whatever its width, so widths 2 and 8 reserve too little; a replay keeps that flaw.
+// How far a call moves the offset, when one block serves `per_block` elements.
 SAMEDICE_INLINE std::uint64_t grid_increment(std::int64_t n, std::int64_t threads, int per_block) {
   return 4 * static_cast<std::uint64_t>(ceil_div(n, per_block * threads));
 }
@@ -32,6 +31,8 @@ struct GridStream {
   std::uint64_t offset;
   std::int64_t threads;
   int width;  // consecutive elements that one thread takes: 1, 2, 4 or 8
+  // At width 2: whether a block serves two turns, as from PyTorch 2.16, or wastes half its words.
+  bool pairs_share = false;
 
   SAMEDICE_INLINE GridPlace place(std::int64_t i) const {
     return place(i / width % threads, i / width / threads, static_cast<int>(i % width));
@@ -39,12 +40,15 @@ struct GridStream {
   // In each turn, every thread takes `width` elements; `lane` is one of those.
   SAMEDICE_INLINE GridPlace place(std::int64_t thread, std::int64_t turn, int lane) const {
     if (width == 1) return {thread, turn / 4, static_cast<int>(turn % 4)};
+    if (width == 2 && pairs_share) return {thread, turn / 2, static_cast<int>(turn % 2 * 2) + lane};
     return {thread, width == 8 ? 2 * turn + lane / 4 : turn, lane % 4};
   }
-  // An f64 uniform takes two words, `word` and the next.
-  SAMEDICE_INLINE GridPlace place_f64(std::int64_t i) const {
-    return place_f64(i % threads, i / threads);
+  // The least increment that passes every block of n elements.
+  SAMEDICE_INLINE std::uint64_t reach(std::int64_t n) const {
+    if (n == 0) return 0;
+    return 4 * static_cast<std::uint64_t>(place(0, (n - 1) / width / threads, width - 1).step + 1);
   }
+  // An f64 uniform takes two words, `word` and the next.
   SAMEDICE_INLINE static GridPlace place_f64(std::int64_t thread, std::int64_t turn) {
     return {thread, turn / 2, static_cast<int>(turn % 2 * 2)};
   }

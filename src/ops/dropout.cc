@@ -37,7 +37,7 @@ class Call {
     plan_.mask_shape = ops::with_shared_axes(tensor.shape, options.shared_axes);
   }
 
-  std::uint64_t draw_for(const Layout& input) {
+  ops::DropoutDraws draw_for(const Layout& input) {
     check_.layout("input", input);
     check_.floating("input", input.dtype);
     check_.shape("input", input.shape, plan_.shape, "the gradient's");
@@ -45,10 +45,10 @@ class Call {
     if (options_.shard) ops::check_shard(check_, *options_.shard, input.shape);
     check_.require(options_.storage_offset >= 0, "storage_offset is ", options_.storage_offset,
                    "; it must be at least 0");
-    const ops::DropoutDraws draws = ops::dropout_draws(input, options_);
+    ops::DropoutDraws draws = ops::dropout_draws(input, options_);
     plan_.rule = draws.rule;
     plan_.positions = draws.positions;
-    return draws.offset_increment;
+    return draws;
   }
 
   void apply(const ConstView& input, const View& out, Pass pass) {
@@ -137,7 +137,11 @@ std::int64_t dropout_mask_bytes(const Dims& shape, const DropoutOptions& options
 }
 
 std::uint64_t dropout_offset_increment(const Layout& input, const DropoutOptions& options) {
-  return Call("dropout_offset_increment", "input", input, options).draw_for(input);
+  return Call("dropout_offset_increment", "input", input, options).draw_for(input).offset_increment;
+}
+
+std::uint64_t dropout_safe_increment(const Layout& input, const DropoutOptions& options) {
+  return Call("dropout_safe_increment", "input", input, options).draw_for(input).safe_increment;
 }
 
 void dropout(const ConstView& input, const View& out, const DropoutOptions& options) {

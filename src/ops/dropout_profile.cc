@@ -15,6 +15,8 @@ bool uses_noise(const DropoutOptions& options) {
          (options.bernoulli_noise || options.shared_axes != 0);
 }
 
+bool is_recent(const Profile& profile) { return profile.era() >= Profile::Era::torch_2_16; }
+
 // The keep probability in the precision in which the device holds it.
 double device_keep(DType dtype, double p) {
   return dtype == DType::f64 ? 1 - p : static_cast<float>(1 - p);
@@ -51,7 +53,7 @@ DropoutDraws dropout_draws(const Layout& input, const DropoutOptions& options) {
   rule.kind = options.p == 1 ? Kind::none : Kind::all;
 
   if (profile.family() == Family::portable) {
-    draws.offset_increment = 1;
+    draws.offset_increment = draws.safe_increment = 1;
     if (options.p > 0 && options.p < 1) {
       rule.kind = Kind::portable;
       rule.portable = {options.seed, options.offset, profile.rounds()};
@@ -70,10 +72,19 @@ DropoutDraws dropout_draws(const Layout& input, const DropoutOptions& options) {
   rule.kind = wide ? Kind::grid_f64 : Kind::grid;
   rule.grid = {options.seed, options.offset,
                math::grid_threads(count, profile.sm_count(), profile.threads_per_sm()),
-               vector_width(input, count, options)};
+               vector_width(input, count, options), is_recent(profile)};
   rule.keep = device_keep(input.dtype, options.p);
   rule.threshold = math::grid_limit(rule.keep);
-  draws.offset_increment = math::grid_increment(count, rule.grid.threads, wide ? 2 : 4);
+  if (noise) {
+    rule.launches = {count, math::launch_reach / size_of(input.dtype) + 1, profile.sm_count(),
+                     profile.threads_per_sm(), wide ? 2 : 4};
+    draws.offset_increment = draws.safe_increment = rule.launches.increment();
+  } else {
+    // Older kernels count four words a block whatever the width, which is too few at 2 and 8.
+    draws.safe_increment = rule.grid.reach(count);
+    draws.offset_increment = is_recent(profile) ? draws.safe_increment
+                                                : math::grid_increment(count, rule.grid.threads, 4);
+  }
   // Vector loads run through memory, and so does the filling of noise shaped like the input.
   if (cuda && !options.shard && options.shared_axes == 0 && (noise || rule.grid.width > 1)) {
     draws.positions = memory_order_positions(input);
@@ -89,8 +100,9 @@ math::Scaling dropout_scaling(DType dtype, const DropoutOptions& options, Pass p
 
   if (uses_noise(options)) {
     // The noise tensor has the input's type, and so the scale is rounded to that.
+    const double keep = is_recent(options.profile) ? 1 - options.p : device_keep(dtype, options.p);
     return plan::visit_floating(dtype, [&]<class T>(T) {
-      const auto scale = static_cast<plan::RealFor<T>>(1 / device_keep(dtype, options.p));
+      const auto scale = static_cast<plan::RealFor<T>>(1 / keep);
       return math::Scaling{math::widen(math::narrow<T>(scale)), true};
     });
   }

@@ -13,6 +13,7 @@ struct DropoutDraws {
   math::KeepRule rule;
   plan::Positions positions;
   std::uint64_t offset_increment = 0;
+  std::uint64_t safe_increment = 0;
 };
 
 enum class Pass { forward, backward };

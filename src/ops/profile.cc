@@ -100,6 +100,7 @@ Profile::Era era_of(std::string_view version) {
   ops::Check("profile").require(numbers && (*numbers)[0] >= 1 && (*numbers)[1] >= 0,
                                 "torch_version is '", version,
                                 "'; it must be 1.0 or later, written like '2.6' or '2.6.0+cu124'");
+  if (*numbers >= std::array{2, 16}) return Profile::Era::torch_2_16;
   if (*numbers >= std::array{2, 7}) return Profile::Era::torch_2_7;
   return *numbers >= std::array{1, 5} ? Profile::Era::torch_1_5 : Profile::Era::torch_1_0;
 }
@@ -168,8 +169,8 @@ std::string Profile::name() const {
   std::string device = gpu != gpus.end() ? std::string(gpu->name)
                                          : "cuda-" + std::to_string(sm_count_) + "x" +
                                                std::to_string(threads_per_sm_);
-  if (era_ == Era::torch_2_7) return device;
-  return device + (era_ == Era::torch_1_5 ? "@2.6" : "@1.4");
+  constexpr const char* versions[] = {"@1.4", "@2.6", "", "@2.16"};
+  return device + versions[static_cast<int>(era_)];
 }
 
 }  // namespace samedice

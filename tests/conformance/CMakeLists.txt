@@ -30,6 +30,7 @@ foreach(name IN ITEMS
     copy
     dropout
     dropout_add
+    dropout_offsets
     philox
     random
     cross_entropy

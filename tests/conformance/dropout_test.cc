@@ -46,7 +46,7 @@ DropoutOptions any_options(Rng& rng, const Dims& shape) {
   // Tiny GPUs take many turns of the grid over a small tensor.
   options.profile = Profile::named(
       pick_of(rng, {"portable", "portable", "portable-7", "ascend-950", "h100", "cuda-1x256",
-                    "cuda-3x512", "cuda-1x512@2.6", "cuda-2x256@1.4"}));
+                    "cuda-3x512", "cuda-1x512@2.6", "cuda-2x256@1.4", "cuda-1x256@2.16"}));
   options.storage_offset = pick_of(rng, {0, 0, 0, 1, 2, 4});
   if (pick(rng, 0, 3) == 0) {
     Shard shard;

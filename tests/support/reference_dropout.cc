@@ -26,6 +26,10 @@ bool gpu_keeps(std::int64_t i, std::int64_t n, int width, DType dtype,
   }
   std::uint32_t word = block(i % threads, i / threads / 4)[i / threads % 4];
   if (width == 2 || width == 4) word = block(i / width % threads, i / width / threads)[i % width];
+  if (width == 2 && gpu.era() == Profile::Era::torch_2_16) {
+    const std::int64_t turn = i / 2 / threads;
+    word = block(i / 2 % threads, turn / 2)[2 * (turn % 2) + i % 2];
+  }
   if (width == 8) word = block(i / 8 % threads, 2 * (i / 8 / threads) + i % 8 / 4)[i % 4];
   const double uniform = rounded(rounded(word, DType::f32) * 0x1p-32 + 0x1p-33, DType::f32);
   return uniform < rounded(1 - options.p, dtype == DType::f64 ? DType::f64 : DType::f32);
@@ -96,7 +100,8 @@ std::vector<double> reference_apply(const std::vector<double>& values,
   const DType real = to == DType::f64 ? DType::f64 : held;
   double scale = 1 / (1 - options.p);
   if (options.bernoulli_noise) {
-    scale = rounded(rounded(1 / rounded(1 - options.p, held), held), from);
+    const DType divisor = options.profile.era() == Profile::Era::torch_2_16 ? DType::f64 : held;
+    scale = rounded(rounded(1 / rounded(1 - options.p, divisor), held), from);
   } else if (family == Family::ascend || (family == Family::cuda && !backward)) {
     scale = 1 / rounded(1 - options.p, held);
   }

@@ -19,7 +19,7 @@ void portable(const PortableDraw& draw) {
   }
 }
 
-void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
+void grid(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
           std::uint8_t* bits, std::int64_t plane) {
   const int width = rule.grid.width;
   const auto put = [&](std::uint8_t* to, std::int64_t bit, std::uint32_t word) {
@@ -28,12 +28,12 @@ void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std
   };
   for (std::int64_t t = 0; t < threads; ++t) {
     for (int lane = 0; lane < width; lane += 4) {
-      const math::Block block = rule.grid.block(first + t, step + lane / 4);
+      const math::Block block = rule.grid.block(first.thread + t, first.step + lane / 4);
       for (int word = 0; word < 4; ++word) {
         if (width == 1) {
           put(bits + word * plane, t, block.w[word]);
         } else if (word < width) {
-          put(bits, t * width + lane + word, block.w[word]);
+          put(bits, t * width + lane + word, block.w[first.word + word]);
         }
       }
     }

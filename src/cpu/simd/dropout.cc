@@ -103,10 +103,10 @@ void portable(const PortableDraw& draw) {
 }
 
 // Widths 4 and 8 use whole blocks in order; at 8, a thread's two steps alternate.
-void grid_whole_blocks(const math::KeepRule& rule, std::int64_t step, std::int64_t first,
-                       std::int64_t threads, std::uint8_t* bits) {
+void grid_whole_blocks(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
+                       std::uint8_t* bits) {
   const bool two = rule.grid.width == 8;
-  const math::Counter start = rule.grid.counter(first, step);
+  const math::Counter start = rule.grid.counter(first.thread, first.step);
   const V64 block = interleaved_lanes();
   const V64 low = hn::Set(d64, start.low) + (block & hn::Set(d64, two ? 1 : 0));
   const V64 thread = hn::Set(d64, start.high) + (two ? hn::ShiftRight<1>(block) : block);
@@ -122,15 +122,17 @@ void grid_whole_blocks(const math::KeepRule& rule, std::int64_t step, std::int64
 }
 
 template <int width>
-void grid_parts(const math::KeepRule& rule, std::int64_t step, std::int64_t first,
-                std::int64_t threads, std::uint8_t* bits, std::int64_t plane) {
-  Blocks counters = splat_counter(rule.grid.counter(first, step));
+void grid_parts(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
+                std::uint8_t* bits, std::int64_t plane) {
+  Blocks counters = splat_counter(rule.grid.counter(first.thread, first.step));
   counters.w[2] += hn::Iota(d64, 0);
   const V32 limit = hn::Set(d32, rule.threshold);
   for_each_group(rule.grid.seed, 10, threads, CountingFrom<2>{counters},
                  [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
                    if constexpr (width == 2) {
-                     put_bits<lanes>(bits, 2 * index, mask_bits(d32, word_pairs(group, 0) < limit));
+                     const V32 pairs =
+                         first.word == 0 ? word_pairs(group, 0) : word_pairs(group, 2);
+                     put_bits<lanes>(bits, 2 * index, mask_bits(d32, pairs < limit));
                    } else {
 #pragma GCC unroll 2
                      for (int word = 0; word < 4; word += 2) {
@@ -145,11 +147,11 @@ void grid_parts(const math::KeepRule& rule, std::int64_t step, std::int64_t firs
                  });
 }
 
-void grid(const math::KeepRule& rule, std::int64_t step, std::int64_t first, std::int64_t threads,
+void grid(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
           std::uint8_t* bits, std::int64_t plane) {
-  if (rule.grid.width == 1) return grid_parts<1>(rule, step, first, threads, bits, plane);
-  if (rule.grid.width == 2) return grid_parts<2>(rule, step, first, threads, bits, plane);
-  grid_whole_blocks(rule, step, first, threads, bits);
+  if (rule.grid.width == 1) return grid_parts<1>(rule, first, threads, bits, plane);
+  if (rule.grid.width == 2) return grid_parts<2>(rule, first, threads, bits, plane);
+  grid_whole_blocks(rule, first, threads, bits);
 }
 
 // ---- Applying
