@@ -1,11 +1,13 @@
 """The `samedice` command."""
 
+import argparse
 import gzip
 import io
 import json
 import os
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -139,10 +141,111 @@ def test_mask_with_bad_arguments(command, line, words):
     assert (code, words in text, os.listdir()) == (2, True, []), text
 
 
-def test_mask_takes_no_raw_file_for_its_input(command):
+def test_mask_needs_the_type_of_a_raw_or_text_input(command):
     X.tofile("x.bin")
-    code, text = command("mask -p 0.1 --seed 0 --input x.bin --dtype float32 -o out.npy")
-    assert (code, "type and shape are unknown" in text) == (2, True), text
+    np.savetxt("x.txt", X.ravel())
+    for name in ("x.bin", "x.txt"):
+        line = f"mask -p 0.25 --seed 7 --offset 48 --profile h100 --input {name} -o out.npy"
+        code, text = command(line)
+        assert (code, "pass --dtype" in text) == (2, True), text
+        assert command(f"{line} --dtype float32")[0] == 0
+        np.testing.assert_array_equal(np.load("out.npy"), dropout(X)[0].ravel(), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64", "int32", "bool"])
+def test_identify_reads_raw_values_only_in_a_known_type(command, identify, dtype):
+    floating = "float" in dtype
+    x = np.maximum(X, 0).astype(dtype) if floating else X
+    out = dropout(x)[0]
+    (out if floating else (out != 0).astype(dtype)).tofile("dump.out")
+    x.tofile("x.bin")
+    more = "--input x.bin" if floating else "--shape 6,100"
+    assert identify(f"dump.out --profile h100 --dtype {dtype} {more}") == [(48, ["h100"])]
+    for line in ("", "--shape 6,100") if dtype != "bool" else ("",):
+        code, text = command(f"identify dump.out -p 0.25 --seed 8 --offsets 50 {line}")
+        assert (code, "--dtype" in text) == (2, True), text
+    assert command(f"identify dump.out -p 0.25 --seed 8 --offsets 9 --dtype {dtype}")[0] == 1
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("saved_as", ["i2", "u2", ">i2"])
+def test_identify_reads_16_bit_floats_that_were_saved_as_integers(
+    command, identify, dtype, saved_as
+):
+    np.save("out.npy", dropout(X.astype(dtype))[0].view(saved_as[-2:]).astype(saved_as))
+    for flag in ("", f"--dtype {dtype}"):
+        assert identify(f"out.npy --profile h100 {flag}") == [(48, ["h100"])]
+    code, text = command("identify out.npy -p 0.25 --seed 8 --offsets 9")
+    assert (code, "--dtype" in text) == (2, True), text
+
+
+def table(rows, delimiter=",", end="\n"):
+    return "".join(delimiter.join(map(str, row)) + end for row in rows)
+
+
+Y = dropout(X)[0]
+TEXTS = {
+    "header": "# Ausgabe für Schicht 1\n" + table(Y, " "),
+    "one column": table(Y.reshape(-1, 1)),
+    "one row": table([Y.ravel()]),
+    "spreadsheet": "\ufeffLayer 1\r\n\r\n" + table([["a"] * 100, *Y], ";", ";\r\n"),
+    "truths": table(Y != 0, "\t"),
+    "quoted": table([[f'"{each}"' for each in row] for row in Y]),
+    "pandas": table([["", *range(100)], *([k, *row] for k, row in enumerate(Y))]),
+    "pandas without its index": table([range(100), *Y]),
+}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_identify_reads_text(command, identify, name):
+    Path("dump.dat").write_text(TEXTS[name], "utf-8")
+    for more in ("", "--shape 2,3,100"):
+        assert identify(f"dump.dat --profile h100 {more}") == [(48, ["h100"])]
+    assert command("identify dump.dat -p 0.25 --seed 8 --offsets 9")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (table(Y.round(1)), "rounded small numbers"),
+        (table(Y.reshape(-1, 1)).replace(".", ","), "decimal commas"),
+        (table(Y, ";").replace(".", ","), "could not convert string"),
+        (table(Y)[:-300], "number of columns changed"),
+        ("NA," + table(Y).partition(",")[2], "could not convert string 'NA'"),
+        (str(Y), "no table of numbers"),
+    ],
+)
+def test_identify_gives_no_verdict_on_text_that_it_may_misread(command, text, words):
+    Path("dump.csv").write_text(text)
+    code, printed = command("identify dump.csv -p 0.25 --seed 7 --offsets 50")
+    assert (code, words in printed) == (2, True), printed
+
+
+def test_identify_skips_the_other_entries_of_a_pytorch_file(identify):
+    others = [torch.__version__, argparse.Namespace(lr=1), np.ones(2), np.float32(1), Path("a")]
+    torch.save({"out": torch.from_numpy(Y), "others": others}, "out.pt")
+    assert identify("out.pt --profile h100") == [(48, ["h100"])]
+
+
+@pytest.mark.parametrize(
+    ("start", "size", "line"),
+    [
+        (b"\7", 1 << 29, "big.bin"),
+        (b"", 1 << 29, "big.bin --packed"),
+        (b"", 1 << 34, "big.bin --dtype float32"),
+        (b"1 0 " * 300, 1 << 32, "big.csv"),
+        (b"\x80\x02\x8a\x0a", 1 << 35, "big.pt"),
+    ],
+)
+def test_an_oversized_file_is_refused_before_it_is_read(command, start, size, line):
+    with open(line.split()[0], "wb") as file:
+        file.write(start)
+        file.truncate(size)
+    tracemalloc.start()
+    code, text = command(f"identify {line} -p 0.25 --seed 7")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (code, "at most" in text, peak < 16 << 20) == (2, True, True), text
 
 
 def test_identify_reads_every_format(identify):
@@ -215,7 +318,7 @@ KEPT = dropout(np.ones(4000, "f4"))[0] != 0
         (KEPT, 0.26, "a smaller p"),
         (KEPT, 0.24, "a larger p"),
         (np.packbits(KEPT), 0.25, "bitorder='little'"),
-        (KEPT.astype("f4").view("u1"), 0.1, "raw values need numpy.save"),
+        (KEPT.astype("f4").view("u1"), 0.1, "saved in their own type"),
     ],
 )
 def test_identify_names_the_likely_mistake(command, dump, p, words):
@@ -236,6 +339,8 @@ def test_identify_names_the_likely_mistake(command, dump, p, words):
         (np.ones(N, ml_dtypes.bfloat16), {"profile": "t4"}, ["t4"]),
         (np.ones(N, "f2"), {"profile": "v100@2.6"}, ["v100"]),
         (np.ones(N), {"profile": "l4"}, ["l4"]),
+        (np.ones(N), {"profile": "l4@2.16"}, ["l4@2.16"]),
+        (np.ones(N + 2, "f2"), {"profile": "t4@2.16"}, ["t4@2.16"]),
         (np.ones(N), {"profile": "l4", "bernoulli_noise": True}, ["l4"]),
         (np.ones((1000, 1200), "f4").T, {"profile": "b200"}, ["b200"]),
     ],
@@ -249,8 +354,10 @@ def test_a_small_tensor_fits_all_devices_at_the_last_of_100000_offsets(command, 
     dropout(np.ones(1001, "f4"), offset=399_996)[1].tofile("bits")
     assert identify("bits --shape 1001 --offsets 100000") == [(399_996, sd.Profile.names()[2:])]
     assert identify("bits --first-offset 399990 --profile H100") == [(399_996, ["h100"])]
-    assert "no nearer than chance" in command("identify bits -p 0.25 --seed 7 --offsets 9")[1]
-    assert "but p is 0.5" in command("identify bits -p 0.5 --seed 7 --offsets 9")[1]
+    assert (
+        "no nearer than chance" in command("identify bits --packed -p 0.25 --seed 7 --offsets 9")[1]
+    )
+    assert "but p is 0.5" in command("identify bits --packed -p 0.5 --seed 7 --offsets 9")[1]
 
 
 def test_a_search_goes_on_past_its_first_million_offsets(identify):
@@ -312,11 +419,10 @@ def test_unsuitable_files_get_the_cause(command):
     arrays = {"text": ["a"], "complex": [1j], "counts": [0, 1, 2], "ones": [1.0] * 99, "empty": []}
     for name, values in arrays.items():
         np.save(name, values)
-    for name, data in {"x.csv": b"0,1\n", "short.bin": b"\7" * 9, "nothing.bin": b""}.items():
+    for name, data in {"short.bin": b"\7" * 9, "nothing.bin": b""}.items():
         Path(name).write_bytes(data)
     np.savetxt("text.dat", np.eye(5), newline="\r\n")
-    for encoding in ("utf-8-sig", "utf-16"):
-        Path(encoding).write_text("True\tFalse\n" * 50, encoding)
+    Path("utf-16").write_text("True\tFalse\n" * 50, "utf-16")
     Path("pointer.safetensors").write_text("oid sha256:" + "0" * 64)
     saved = Path("x.npy").read_bytes()
     Path("crlf.npy").write_bytes(saved.replace(b"\n", b"\r\n"))
@@ -325,16 +431,14 @@ def test_unsuitable_files_get_the_cause(command):
         archive.write("x.pt")
     torch.save(torch.ones(2), "protocol.pt", pickle_protocol=4)
     for line, words in {
-        "text.dat": "is text",
-        "text.dat --packed": "is text",
-        "utf-8-sig": "is text",
-        "utf-16": "is text",
+        "text.dat --packed": "must be integers",
+        "utf-16": "save it as UTF-8",
         "pointer.safetensors": "is text, which starts b'oid sha256",
         "crlf.npy": "longer than its shape",
         "x.npy.gz": "gunzip",
         "other.zip": "unpack it",
         "protocol.pt": "pickle_protocol",
-        "x.npy --input short.bin": "type and shape are unknown",
+        "x.npy --input short.bin": "pass --dtype",
         "x.npy --input-key x": "needs --input",
         "x.npy --first-offset -4": "--first-offset is -4",
         "objects.npy": "could run code",
@@ -348,7 +452,7 @@ def test_unsuitable_files_get_the_cause(command):
         "counts.npy": "not a mask",
         "ones.npy": "known to be dropped",
         "empty.npy": "no elements",
-        "x.csv": "pass --packed",
+        "short.bin --dtype float32": "no whole number",
         "short.bin --shape 100": "truncated",
         "nothing.bin": "is empty",
         "missing.npy": "No such file",

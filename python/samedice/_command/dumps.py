@@ -1,5 +1,6 @@
 """Reads one tensor from a file that someone else wrote. Nothing here can run code from the file."""
 
+import io
 import itertools
 import json
 import math
@@ -10,32 +11,37 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
 
 from samedice._arrays import Array
+from samedice._command.tables import read_table
 
 _T = TypeVar("_T")
-RAW_SUFFIXES = (".bin", ".bits", ".dat", ".mask", ".raw")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 FORMAT_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 # A search takes several bytes of memory for each element, and a small file can claim any number.
 MOST_ELEMENTS = 1 << 31
 _MOST_TORCH_BYTES = 16 << 30
 _MOST_HEADER_BYTES = 100_000_000  # as in the safetensors library
 _MOST_ENTRIES = 1_000_000
-# In UTF-8 or UTF-16. Packed bits practically never start with so many printable bytes.
-_TEXT = re.compile(rb"(\xef\xbb\xbf)?[\s -~]{32,}|\xff\xfe([\s -~]\0){16,}")
+_MOST_TEXT_BYTES = 2 << 30
+_UTF_16 = re.compile(rb"\xff\xfe([\s -~]\0){8}|\xfe\xff(\0[\s -~]){8}")
 
 
 @dataclass(frozen=True)
 class Dump:
-    """A tensor. bfloat16 values are held as float32, and a "raw" file's bytes as uint8."""
+    """A tensor. bfloat16 values are held as float32.
+
+    Text does not say its type, and a raw file not even its values: it is held as bytes.
+    """
 
     values: Array
     dtype: str
+    form: Literal["typed", "text", "raw"] = "typed"
 
 
 class _Unusable(Exception):
@@ -49,18 +55,35 @@ def _check_shape(shape: Sequence[int]) -> None:
         raise _Unusable(f"holds a tensor of shape {list(shape)}; at most 2^31 elements are read")
 
 
+def _viewed(data: Array, dtype: str) -> Dump:
+    """Take the bits of little-endian data for another type."""
+    if dtype == "bfloat16":
+        return Dump((data.view("<u2").astype(np.uint32) << np.uint32(16)).view(np.float32), dtype)
+    return Dump(data.view(dtype), np.dtype(dtype).name)
+
+
+def _item_bytes(dtype: str) -> int:
+    return 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
+
+
 def _from_file(file: IO[bytes], dtype: str, shape: list[int], order: Any = "C") -> Dump:
     """`dtype` is NumPy's code, or "bfloat16"."""
     _check_shape(shape)
-    stored = np.dtype("<u2" if dtype == "bfloat16" else dtype)
-    needed = math.prod(shape) * stored.itemsize
-    data = file.read(needed)
+    needed, start = math.prod(shape) * _item_bytes(dtype), file.tell()
+    if isinstance(file, io.BufferedReader) and 0 < needed <= _size(file) - start:
+        # Mapped, so that what is refused later for its size has not been read.
+        data = np.asarray(np.memmap(file, np.uint8, "r", start, needed))
+        file.seek(start + needed)
+    else:
+        data = np.frombuffer(file.read(needed), np.uint8)
     if len(data) < needed:
         raise _Unusable(f"is truncated: shape {shape} needs {needed} bytes, but {len(data)} follow")
-    values = np.frombuffer(data, stored, math.prod(shape)).reshape(shape, order=order)
-    if dtype == "bfloat16":
-        return Dump((values.astype(np.uint32) << np.uint32(16)).view(np.float32), dtype)
-    return Dump(values, stored.name)
+    flat = _viewed(data, dtype)
+    return replace(flat, values=flat.values.reshape(shape, order=order))
+
+
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
 
 
 def _choose(tensors: Mapping[str, _T], key: str | None) -> _T:
@@ -111,7 +134,7 @@ _SAFETENSORS_TYPES = {
 
 def _safetensors(file: IO[bytes], key: str | None) -> Dump:
     """Read the format directly: its library is no dependency, and gives NumPy no bfloat16."""
-    size = os.fstat(file.fileno()).st_size
+    size = _size(file)
     start = 8 + int.from_bytes(file.read(8), "little")
     if start > size:
         raise _Unusable(f"is truncated: its header needs {start} bytes, but it has {size}")
@@ -132,7 +155,7 @@ def _safetensors(file: IO[bytes], key: str | None) -> Dump:
     if start + end > size:
         raise _Unusable(f"is truncated: the tensor ends at byte {start + end}, but it has {size}")
     code = _SAFETENSORS_TYPES[dtype]
-    if end - begin != math.prod(shape) * (2 if dtype == "BF16" else np.dtype(code).itemsize):
+    if end - begin != math.prod(shape) * _item_bytes(code):
         raise _Unusable(f"has a damaged safetensors header: {dtype} {shape} in {end - begin} bytes")
     file.seek(start + begin)
     return _from_file(file, code, shape)
@@ -145,15 +168,32 @@ def _entries(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, 
             yield from _entries(each, f"{name}.{key}" if name else str(key), depth + 1)
 
 
-def _torch(file: IO[bytes], key: str | None) -> Dump:
+class _Skipped:
+    """Stands for every class and function that a PyTorch file names, so that none of them runs."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def _torch(file: IO[bytes], key: str | None, zipped: bool = False) -> Dump:
     try:
         import torch  # noqa: PLC0415 (optional, and slow)
     except ImportError:
         raise _Unusable("is a PyTorch file, which needs: pip install torch") from None
     if torch.__version__ < "2.6":  # compares as versions
         raise _Unusable("needs PyTorch 2.6 or later: older ones can be made to run a file's code")
+    if (size := _size(file)) > _MOST_TORCH_BYTES:
+        raise _Unusable(f"has {size} bytes; a PyTorch file may have at most 16 GiB")
     try:
-        with warnings.catch_warnings():
+        others = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipped else []
+        file.seek(0)
+        with (
+            warnings.catch_warnings(),
+            torch.serialization.safe_globals([(_Skipped, name) for name in others]),
+        ):
             warnings.simplefilter("ignore")
             loaded = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can raise nearly anything
@@ -172,6 +212,8 @@ def _torch(file: IO[bytes], key: str | None) -> Dump:
     if len(entries) > _MOST_ENTRIES:
         raise _Unusable("holds more than a million entries; save the tensor by itself")
     tensors = {name: value for name, value in entries if isinstance(value, torch.Tensor)}
+    if others and not tensors:
+        raise _Unusable("holds pickled Python objects, which could run code; save plain tensors")
     tensor = _choose(tensors, None if "" in tensors else key).detach()
     try:
         _check_shape(tensor.shape)
@@ -198,51 +240,84 @@ def _zip(file: IO[bytes], key: str | None) -> Dump:
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise _Unusable(f"is a truncated or damaged archive: {error}") from None
     file.seek(0)
-    return _torch(file, key)
+    return _torch(file, key, zipped=True)
 
 
-def _any_format(file: IO[bytes], suffix: str, key: str | None, raw: bool) -> Dump:
+def _is_text(head: bytes) -> bool:
+    """Packed bits and raw numbers practically never start with so many printable bytes."""
+    printable = len(re.findall(rb"[\s -~]", head))
+    return printable >= max(32, len(head) * 3 // 4) and not re.search(rb"[\0-\x08\x0e-\x1f]", head)
+
+
+def _text(file: IO[bytes], head: bytes) -> Dump:
+    if (size := _size(file)) > _MOST_TEXT_BYTES:
+        raise _Unusable(f"is text of {size} bytes; at most 2 GiB are read, so use numpy.save")
+    try:
+        with io.TextIOWrapper(file, "utf-8-sig", errors="replace") as text:
+            return Dump(read_table(text), "float64", "text")
+    except ValueError as error:
+        reason = str(error).partition("; use `usecols`")[0]
+        raise _Unusable(
+            f"is text, which starts {head[:32]!r}, but no table of numbers: {reason}"
+        ) from None
+
+
+def _raw(file: IO[bytes], dtype: str | None) -> Dump:
+    if dtype is None:
+        return replace(_from_file(file, "u1", [_size(file)]), form="raw")
+    count, rest = divmod(_size(file), _item_bytes(dtype))
+    if rest:
+        raise _Unusable(f"has {_size(file)} bytes, which is no whole number of {dtype} values")
+    return _from_file(file, dtype, [count])
+
+
+def _any_format(file: IO[bytes], suffix: str, key: str | None, dtype: str | None) -> Dump:
     """Go by the content, then by the name."""
     if not file.seekable():
         raise _Unusable("is a pipe or a terminal; it must be a file")
-    head = file.read(256)
+    head = file.read(1024)
     file.seek(0)
     if not head:
         raise _Unusable("is empty")
-    if _TEXT.fullmatch(head):
-        raise _Unusable(f"is text, which starts {head[:32]!r}; save the tensor with numpy.save")
+    if _UTF_16.match(head):
+        raise _Unusable("is text in UTF-16; save it as UTF-8")
     if head.startswith(b"\x1f\x8b\x08") and suffix == ".gz":
         raise _Unusable("is compressed; unpack it with gunzip")
     if head.startswith(b"\x93NUMPY"):
         return _npy(file)
     if head.startswith(b"PK\x03\x04"):
         return _zip(file, key)
+    if _is_text(head) or (suffix in TEXT_SUFFIXES and b"\0" not in head):
+        return _text(file, head)
     if head[4:10] == b'\0\0\0\0{"' or suffix == ".safetensors":
         return _safetensors(file, key)
     if head.startswith(b"\x80\x02\x8a\x0a") or suffix in (".pt", ".pth"):
         return _torch(file, key)
     if suffix in FORMAT_SUFFIXES:
         raise _Unusable(f"does not start like a {suffix} file: it is truncated, or something else")
-    if raw or not suffix or suffix in RAW_SUFFIXES:
-        return Dump(_from_file(file, "u1", [os.fstat(file.fileno()).st_size]).values, "raw")
-    raise _Unusable("is not .npy, .npz, .pt or safetensors; for raw packed bits, pass --packed")
+    return _raw(file, dtype)
 
 
-def read(path: Path, key: str | None, raw: bool = False) -> Dump:
-    """Read a tensor. With `raw`, a file of no known format is taken as bytes, whatever its name."""
+def as_16_bit_floats(dump: Dump, dtype: str) -> Dump:
+    """Take 16-bit integers for the bits of float16 or bfloat16 numbers."""
+    return _viewed(dump.values.astype("<u2"), dtype)
+
+
+def read(path: Path, key: str | None, dtype: str | None) -> Dump:
+    """Read a tensor. `dtype` is that of a raw file, or of the floats that 16-bit integers hold."""
     try:
         with path.open("rb") as file:
-            return _any_format(file, path.suffix.lower(), key, raw)
+            dump = _any_format(file, path.suffix.lower(), key, dtype)
     except _Unusable as problem:
         raise ValueError(f"{path} {problem}") from None
+    if dump.dtype in ("int16", "uint16") and dtype in ("float16", "bfloat16"):
+        return as_16_bit_floats(dump, dtype)
+    return dump
 
 
-def read_input(path: Path, key: str | None) -> Dump:
-    """Read dropout's input, which a raw file cannot be."""
-    dump = read(path, key, raw=True)
-    if dump.dtype == "raw":
-        raise ValueError(
-            f"{path} is not .npy, .npz, .pt or safetensors, so its type and shape are unknown; "
-            "save it with numpy.save"
-        )
+def read_input(path: Path, key: str | None, dtype: str | None) -> Dump:
+    """Read dropout's input, which cannot be packed bits."""
+    dump = read(path, key, dtype)
+    if dump.form == "raw":
+        raise ValueError(f"{path} is raw data, so its type is unknown; pass --dtype")
     return dump

@@ -13,7 +13,7 @@ from samedice._command import dumps, options
 from samedice._command.observation import Observation, observe
 from samedice._command.progress import ProgressBar
 from samedice._command.report import print_report
-from samedice._command.search import Fit, Search, candidates
+from samedice._command.search import RECENT, Fit, Search, candidates
 from samedice._profile import Profile
 
 Order = tuple[int, ...]
@@ -22,14 +22,15 @@ Order = tuple[int, ...]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
-    add("dump", type=Path, help="an output or a mask: .npy, .npz, .pt, safetensors or packed bits")
+    add("dump", type=Path, help="an output or a mask: .npy, .npz, .pt, safetensors, text or raw")
     add("-p", "--p", type=float, required=True, help="the probability of dropping")
     add("--seed", type=options.integer, required=True, help="as given to torch.manual_seed")
     add("--input", type=Path, help="dropout's input; elements that were zero already are left out")
     add("--key", help="which tensor of the dump, if it holds several")
     add("--input-key", help="which tensor of --input, if it holds several")
     add("--packed", action="store_true", help="the dump has one bit an element, lowest bit first")
-    add("--shape", type=options.sizes, help="the tensor's shape, for packed bits")
+    add("--dtype", type=options.dtype, help="the type of raw values, or of floats saved as int16")
+    add("--shape", type=options.sizes, help="the tensor's shape, for packed bits or raw values")
     add("--profile", type=options.profile, action="append", help="search only this; may repeat")
     add("--offsets", type=options.integer, default=100_000, help="how many to try; default: 100000")
     add("--first-offset", type=options.integer, default=0, help="where to start; default: 0")
@@ -51,10 +52,13 @@ def _lines(fits: list[tuple[Fit, Order]], names: list[str]) -> list[dict[str, An
         for each in fit.candidates:
             key = (fit.offset, each.kernel, order != tuple(sorted(order)))
             merged.setdefault(key, set()).add(each.name)
+    names = [
+        name for name in names if not (name.endswith(RECENT) and name[: -len(RECENT)] in names)
+    ]
     return [
         {
             "offset": offset,
-            "profiles": [name for name in names if name in found],
+            "profiles": [each for name in names for each in (name, name + RECENT) if each in found],
             "kernel": kernel,
             "memory_order": permuted,
         }
@@ -77,6 +81,18 @@ def _difference(seen: Observation, search: Search, fit: Fit, order: Order) -> di
     }
 
 
+def _refuse_a_guess(path: Path, dump: dumps.Dump, seen: Observation, near: dict[str, Any]) -> None:
+    """A match proves that a file was read rightly. Without one, a doubt rules out a verdict."""
+    if seen.guess is not None:
+        raise ValueError(f"{path} {seen.guess}")
+    if dump.form == "text" and near["only_extra_zeros"]:
+        raise ValueError(
+            f"{path} has {near['differences']} more zeros than {near['profiles'][0]} gives at "
+            f"offset {near['offset']}. Text may have rounded small numbers to 0: save it with "
+            "numpy.save. If the input had zeros, pass --input"
+        )
+
+
 def run(arguments: argparse.Namespace) -> int:
     """Search, print the result, and return 0 if anything matches."""
     p = arguments.p
@@ -88,13 +104,17 @@ def run(arguments: argparse.Namespace) -> int:
     seed, _ = _arguments.seed_and_offset(arguments.seed, first)
     tries = _arguments.integer("--offsets", arguments.offsets, 1, 1 << 32)
     names = list(dict.fromkeys(arguments.profile or Profile.names()))
-    dump = dumps.read(arguments.dump, arguments.key, raw=arguments.packed)
-    input = arguments.input and dumps.read_input(arguments.input, arguments.input_key)
+    # Beside packed bits, a type can only be the input's.
+    dump = dumps.read(arguments.dump, arguments.key, None if arguments.packed else arguments.dtype)
+    input = arguments.input and dumps.read_input(
+        arguments.input, arguments.input_key, arguments.dtype
+    )
     seen = observe(dump, input, arguments.shape, arguments.packed)
 
     searches: dict[Order, Search] = {}
     fits: list[tuple[Fit, Order]] = []
-    orders = _orders([seen.kept, input.values] if input else [seen.kept])
+    has_layout = input and input.values.shape == seen.kept.shape
+    orders = _orders([seen.kept, input.values] if has_layout else [seen.kept])
     with ProgressBar("searching", len(orders)) as bar:
         for order in orders:
             eligible = [n for n in names if order == orders[0] or Profile(n).family == "cuda"]
@@ -124,6 +144,7 @@ def run(arguments: argparse.Namespace) -> int:
             and np.array_equal(search.differing(other), wrong)
         ]
         result["nearest"] = {**_lines(alike, names)[0], **_difference(seen, search, fit, order)}
+        _refuse_a_guess(arguments.dump, dump, seen, result["nearest"])
     if arguments.json:
         print(json.dumps(result))
     else:

@@ -23,7 +23,8 @@ _OPTIONS = {
 }
 _MOST_DIMENSIONS = 8
 # Whoever opens such a file would take the .npy header for data.
-_OTHER_FORMATS = {*dumps.FORMAT_SUFFIXES, *dumps.RAW_SUFFIXES, ".csv", ".json", ".txt"} - {".npy"}
+_RAW_SUFFIXES = (".bin", ".bits", ".dat", ".mask", ".raw")
+_OTHER_FORMATS = {*dumps.FORMAT_SUFFIXES, *dumps.TEXT_SUFFIXES, *_RAW_SUFFIXES, ".json"} - {".npy"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,11 +91,12 @@ def _check_rank(name: str, shape: tuple[int, ...], arguments: argparse.Namespace
 def _dropout(arguments: argparse.Namespace, place: dict[str, Any]) -> tuple[Array, str]:
     """Return what to write, and the tensor's type."""
     if arguments.input is not None:
-        tensor = dumps.read_input(arguments.input, arguments.key)
+        tensor = dumps.read_input(arguments.input, arguments.key, arguments.dtype)
         _check_rank(str(arguments.input), tensor.values.shape, arguments)
         dtype = arguments.dtype or tensor.dtype
-        if arguments.dtype is None and dtype not in _arrays.FLOAT_NAMES:
-            raise ValueError(f"{arguments.input} holds {dtype}; pass --dtype with a floating type")
+        if arguments.dtype is None and (dtype not in _arrays.FLOAT_NAMES or tensor.form == "text"):
+            held = "text" if tensor.form == "text" else dtype
+            raise ValueError(f"{arguments.input} holds {held}; pass --dtype with a floating type")
         with np.errstate(all="ignore"):  # a narrower type overflows, as it would on a device
             x = tensor.values.astype(_arrays.dtype("the tensor", dtype))
         return sd.dropout(x, arguments.p, bernoulli_noise=arguments.inplace, **place)[0], dtype

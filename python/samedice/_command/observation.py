@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from samedice._arrays import FLOAT_NAMES, Array
-from samedice._command.dumps import MOST_ELEMENTS, Dump
+from samedice._command.dumps import MOST_ELEMENTS, Dump, as_16_bit_floats
 
 _PADDING_BYTES = 16
 
@@ -20,6 +20,7 @@ class Observation:
     known: Array
     read_as: Literal["output", "mask", "bits"]
     dtype: str | None = None  # the tensor's, where the dump shows it
+    guess: str | None = None  # says how a dump of unknown type was read, and which flag settles it
 
 
 def _unpacked(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
@@ -45,13 +46,15 @@ def _unpacked(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
         raise ValueError(
             f"the dump has {data.size} bytes, too many for packed bits of shape {list(shape)}, "
             f"which need {-(-count // 8)} and less than {_PADDING_BYTES} of padding; if it holds "
-            "the elements' values, save them with numpy.save"
+            "the elements' values, name their type with --dtype"
         )
     return Observation(kept[:count].reshape(shape), np.ones(shape, np.bool_), "bits")
 
 
 def _is_mask(values: Array) -> bool:
     """Whether it holds 0 and 1 alone, or as bytes 0 and 255."""
+    if not np.isin(values.flat[:4096], (0, 1, 255)).all():  # spares reading a large file
+        return False
     true = 255 if values.dtype == np.uint8 and values.max() == 255 else 1
     return bool(((values == 0) | (values == true)).all())
 
@@ -78,15 +81,17 @@ def _type_shown(dump: Dump) -> str | None:
     """Return an output's type, unless it may be a scaled mask or have been widened for saving."""
     some = dump.values.flat[: 1 << 16]
     some = np.unique(some[np.isfinite(some) & (some != 0)])
-    if some.size < 2 or dump.dtype not in FLOAT_NAMES or _fits_a_narrower_type(some, dump.dtype):
+    if some.size < 2 or dump.dtype not in FLOAT_NAMES or dump.form == "text":
         return None
-    return dump.dtype
+    return None if _fits_a_narrower_type(some, dump.dtype) else dump.dtype
 
 
 def _elementwise(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
     values = dump.values
     if shape is not None and values.shape != shape:
-        if values.size != math.prod(shape) or min(values.ndim, len(shape)) > 1:
+        # Text has at most two axes.
+        flattened = min(values.ndim, len(shape)) <= 1 or (dump.form == "text" and len(shape) > 2)
+        if values.size != math.prod(shape) or not flattened:
             raise ValueError(
                 f"the dump has shape {list(values.shape)}, but the tensor has {list(shape)}"
             )
@@ -95,11 +100,29 @@ def _elementwise(dump: Dump, shape: tuple[int, ...] | None) -> Observation:
         if not _is_mask(values):
             raise ValueError(
                 f"the dump holds {dump.dtype} values other than 0 and 1, so it is not a mask; if "
-                "they are packed bits, pass --packed"
+                "they are packed bits, pass --packed, and otherwise save them as a floating type"
             )
         return Observation(values != 0, np.ones(values.shape, np.bool_), "mask")
     # NaN is what a GPU makes of a dropped infinity, and what a kept NaN stays.
     return Observation(values != 0, ~np.isnan(values), "output", _type_shown(dump))
+
+
+def _interpreted(dump: Dump, shape: tuple[int, ...] | None, packed: bool) -> Observation:
+    if packed:
+        return _unpacked(dump, shape)
+    if dump.dtype in ("int16", "uint16") and not _is_mask(dump.values):
+        guess = f"holds {dump.dtype}, which was read as bfloat16; pass --dtype bfloat16 or float16"
+        seen = _elementwise(as_16_bit_floats(dump, "bfloat16"), shape)
+        return replace(seen, dtype=None, guess=guess)
+    bits = _is_packed(dump, shape)
+    seen = _unpacked(dump, shape) if bits else _elementwise(dump, shape)
+    if dump.form != "raw" or shape is not None:  # a shape confirms the size of an element
+        return seen
+    guess = (
+        f"is raw data of unknown type, and was read as {'packed bits' if bits else 'a byte mask'}; "
+        "pass --dtype with the type of its values, or --packed for one bit an element"
+    )
+    return replace(seen, guess=guess)
 
 
 def observe(
@@ -108,19 +131,21 @@ def observe(
     """Interpret a dump. `input` is dropout's, and `shape` the tensor's, where they were given."""
     if dump.values.size == 0:
         raise ValueError("the dump has no elements")
-    if input is not None:
-        if input.values.dtype.kind != "f":
-            raise ValueError(f"the input holds {input.dtype}; it must be floating")
-        if shape is not None and shape != input.values.shape:
-            raise ValueError(
-                f"--shape is {list(shape)}, but the input has {list(input.values.shape)}"
-            )
-        shape = input.values.shape
-    if packed or _is_packed(dump, shape):
-        seen = _unpacked(dump, shape)
-    else:
-        seen = _elementwise(dump, shape)
-    if input is None or seen.read_as != "output":
+    if input is None:
+        return _interpreted(dump, shape, packed)
+    if input.values.dtype.kind != "f":
+        raise ValueError(
+            f"the input holds {input.dtype}; it must be floating, or 16-bit floats named by --dtype"
+        )
+    given = input.values
+    if given.ndim == 1 and shape is None and given.size == dump.values.size:
+        shape = dump.values.shape
+    if shape is not None and given.ndim == 1 and given.size == math.prod(shape):
+        given = given.reshape(shape)
+    if shape is not None and shape != given.shape:
+        raise ValueError(f"--shape is {list(shape)}, but the input has {list(given.shape)}")
+    seen = _interpreted(dump, given.shape, packed)
+    if seen.read_as != "output":
         return seen
     # An element that was zero already may be either, unless a floating mask says "kept".
-    return replace(seen, known=seen.known & ((input.values != 0) | seen.kept))
+    return replace(seen, known=seen.known & ((given != 0) | seen.kept))

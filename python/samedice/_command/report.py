@@ -5,7 +5,7 @@ from typing import Any
 _MOST_LINES = 10
 _BITS = (
     "The dump was read as packed bits, lowest bit first. numpy.packbits needs "
-    "bitorder='little', and raw values need numpy.save."
+    "bitorder='little', and other values must be saved in their own type."
 )
 _PERMUTED = "If the tensor was permuted in memory, save the input as .pt and pass --input."
 

@@ -21,6 +21,8 @@ Bits = npt.NDArray[np.bool_]
 Progress = Callable[[float], None]
 Window = tuple[int, int]
 
+RECENT = "@2.16"  # the release from which width 2 has other masks
+
 _BATCH = 1 << 20  # offsets at a time, which bounds the memory
 _RUNNERS_UP = 16  # mismatches that go on to the next window, for naming the nearest
 _SLACK = 32  # but only those with at most twice the differences of the best, and this many
@@ -81,7 +83,16 @@ def _device_candidates(name: str, count: int, p: float, dtype: str) -> Iterator[
         2: (grid, "float64", as_double),
         1: (f"{grid}@1.4", real, p),
     }
+    # The two rules for width 2 agree until each thread has had its first two elements.
+    differ = count > 2 * device.sm_count * (device.threads_per_sm // 256 * 256)
     for width in widths:
+        if width == 2 and differ and device.family == "cuda" and f"@{version}" in ("@", RECENT):
+            kernel = f"{_KERNELS[2]}, from PyTorch 2.16"
+            yield Candidate(
+                name if version else name + RECENT, kernel, grid + RECENT, "float64", as_double
+            )
+            if version:
+                continue
         yield Candidate(name, _KERNELS[width], *selects[width])
     if wide and device.family == "cuda":
         yield Candidate(name, "float64 in place", grid, dtype, p, noise=True)
