@@ -17,7 +17,7 @@ import samedice.torch as st
 import test_cuda_losses as losses
 from on_gpu import differentiate, leaf, to_gpu
 from samedice import _core
-from samedice.torch import _cuda
+from samedice.torch._base import cuda as _cuda
 
 REASON = "the NVIDIA driver serves CUDA 11"
 

@@ -15,7 +15,8 @@ from torch.utils.checkpoint import checkpoint
 import linear_oracles as exact
 import samedice.torch as st
 from linear_oracles import TOLERANCE, assert_near, evaluate, layer
-from samedice.torch import _linear_products, _rows
+from samedice.torch._loss import products as _linear_products
+from samedice.torch._loss import summaries as _rows
 from test_torch_transforms import other_device
 
 EVERYTHING = {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0, "logit_scale": 0.7}

@@ -10,7 +10,7 @@ import linear_oracles as exact
 import oracles
 import samedice.torch as st
 from linear_oracles import TOLERANCE, assert_near, evaluate, layer
-from samedice.torch import _rows
+from samedice.torch._loss import summaries as _rows
 
 
 @given(s.data())

@@ -13,8 +13,8 @@ import samedice.torch as st
 from gpu_check.libraries import CudnnDropout, Curand
 from gpu_check.report import COPY, OURS
 from samedice import _core
-from samedice.torch import _cuda
-from samedice.torch._tensors import capsule
+from samedice.torch._base import cuda as _cuda
+from samedice.torch._base.tensors import capsule
 
 Step = Callable[[], Sequence[Tensor]]
 Function = Callable[..., Tensor]

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedice.torch import _dropout_kernels as kernels
-from samedice.torch import _dropout_ops as ops
-from samedice.torch import _generators, _routing, _tensors
+from samedice.torch._base import routing as _routing
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._draws import dropout_kernels as kernels
+from samedice.torch._draws import dropout_ops as ops
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.dropout_kernels import Spec
+from samedice.torch._draws.generators import Sealed
 from samedice.torch._dropout import dropout
-from samedice.torch._dropout_kernels import Spec
-from samedice.torch._generators import Sealed
 
 # Narrower bands skip more, but their matrix products are less efficient.
 _LEAST_BAND = 128

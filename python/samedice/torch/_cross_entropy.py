@@ -9,9 +9,10 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments
 from samedice._arguments import LossOptions
-from samedice.torch import _cross_entropy_ops as ops
-from samedice.torch import _tensors, _usual
-from samedice.torch._cross_entropy_composed import composed_cross_entropy
+from samedice.torch import _usual
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._loss import logits_ops as ops
+from samedice.torch._loss.composed import composed_cross_entropy
 
 INDEX_DTYPES = (torch.int64, torch.int32, torch.uint8)
 _Arguments = tuple[Tensor, Tensor, Tensor | None, Tensor | None, torch.dtype, LossOptions]

@@ -9,11 +9,16 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments
 from samedice._profile import Profile, Shard, shard_lists
-from samedice.torch import _dice, _distributed, _generators, _routing, _tensors, _usual
-from samedice.torch import _dropout_kernels as kernels
-from samedice.torch import _dropout_ops as ops
-from samedice.torch._dropout_kernels import Spec
-from samedice.torch._generators import Position, Sealed
+from samedice.torch import _usual
+from samedice.torch._base import routing as _routing
+from samedice.torch._base import shards as _distributed
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._draws import dice as _dice
+from samedice.torch._draws import dropout_kernels as kernels
+from samedice.torch._draws import dropout_ops as ops
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.dropout_kernels import Spec
+from samedice.torch._draws.generators import Position, Sealed
 
 
 def dropout(

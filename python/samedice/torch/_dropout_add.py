@@ -9,12 +9,16 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments, _core
 from samedice._profile import Profile, Shard, shard_lists
-from samedice.torch import _dice, _dropout, _generators, _outputs, _tensors
-from samedice.torch import _dropout_kernels as kernels
-from samedice.torch import _dropout_ops as ops
-from samedice.torch._dropout_kernels import Recipe, Spec
-from samedice.torch._generators import Position, Sealed
-from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, capsule
+from samedice.torch import _dropout
+from samedice.torch._base import outputs as _outputs
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._base.tensors import KERNEL_DEVICES, LIBRARY, capsule
+from samedice.torch._draws import dice as _dice
+from samedice.torch._draws import dropout_kernels as kernels
+from samedice.torch._draws import dropout_ops as ops
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.dropout_kernels import Recipe, Spec
+from samedice.torch._draws.generators import Position, Sealed
 
 LIBRARY.define(
     "dropout_add(Tensor input, Tensor? bias, Tensor? residual, Tensor state, bool save_mask, "

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from samedice import _arguments
-from samedice.torch import _rows_call, _tensors
+from samedice.torch._base import tensors as _tensors
 from samedice.torch._cross_entropy import _loss_dtype, check_weight, cross_entropy
-from samedice.torch._rows import Operands, Settings
+from samedice.torch._loss import call as _rows_call
+from samedice.torch._loss.summaries import Operands, Settings
 
 
 def checked_budget(memory_budget: Any) -> int | None:

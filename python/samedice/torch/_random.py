@@ -10,8 +10,11 @@ from typing_extensions import Unpack
 from samedice import _arguments
 from samedice._distributions import Bernoulli, Draw, Integers, Normal, Uniform
 from samedice._profile import Profile, Shard
-from samedice.torch import _dice, _distributed, _generators, _tensors
-from samedice.torch._random_kernels import fill
+from samedice.torch._base import shards as _distributed
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._draws import dice as _dice
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.fill import fill
 
 Device = torch.device | str | int | None
 

@@ -5,9 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from samedice import _arguments
-from samedice.torch import _rows_call, _tensors
+from samedice.torch._base import tensors as _tensors
 from samedice.torch._cross_entropy import _loss_dtype
-from samedice.torch._rows import Operands, Settings
+from samedice.torch._loss import call as _rows_call
+from samedice.torch._loss.summaries import Operands, Settings
 
 
 def split_cross_entropy(

@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from torch.utils import _pytree
 
 from samedice import _arguments
-from samedice.torch import _rows_call
+from samedice.torch._base.tensors import wide_dtype
 from samedice.torch._linear_cross_entropy import checked_budget
-from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import wide_dtype
+from samedice.torch._loss import call as _rows_call
+from samedice.torch._loss.summaries import Operands, Settings
 
 _Model = TypeVar("_Model", bound=nn.Module)
 

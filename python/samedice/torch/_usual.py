@@ -14,9 +14,13 @@ from torch.utils.dlpack import to_dlpack
 
 from samedice import _arguments, _core
 from samedice._arguments import LossOptions
-from samedice.torch import _cross_entropy_ops, _dropout_ops, _generators, _outputs, _routing
-from samedice.torch._dropout_kernels import Spec, empty_mask
-from samedice.torch._tensors import FLOAT_DTYPES, MAX_RANK, is_direct
+from samedice.torch._base import outputs as _outputs
+from samedice.torch._base import routing as _routing
+from samedice.torch._base.tensors import FLOAT_DTYPES, MAX_RANK, is_direct
+from samedice.torch._draws import dropout_ops as _dropout_ops
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.dropout_kernels import Spec, empty_mask
+from samedice.torch._loss import logits_ops as _cross_entropy_ops
 
 _CONSTANT = frozenset([int, float, str, type(None)])  # a tensor's value may change in a cache
 _thread = threading.local()

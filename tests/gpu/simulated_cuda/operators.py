@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from samedice.torch._replay_modes import _bound
-from samedice.torch._replay_operators import OPERATORS
+from samedice.torch._intercept.modes import _bound
+from samedice.torch._intercept.random_operators import OPERATORS
 
 from . import runtime
 

@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
 from samedice import _core
-from samedice.torch import _cuda
+from samedice.torch._base import cuda as _cuda
 
 LIBRARY = torch.library.Library("samedice", "FRAGMENT")
 FLOAT_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)

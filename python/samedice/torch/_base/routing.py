@@ -17,8 +17,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import CheckpointFunction, _CheckpointFrame
 
-from samedice.torch import _patch
-from samedice.torch._patch import Patch
+from samedice.torch._base import patch as _patch
+from samedice.torch._base.patch import Patch
 
 
 class RandomSource(Protocol):

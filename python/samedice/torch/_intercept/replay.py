@@ -13,10 +13,12 @@ from torch.utils.data import dataloader
 
 from samedice import _arguments
 from samedice._profile import Profile, profile_name
-from samedice.torch import _cuda, _generators, _routing
-from samedice.torch._patch import Patch, PatchWithImports
-from samedice.torch._replacements import PATCHES
-from samedice.torch._replay_modes import current_source, intercepting
+from samedice.torch._base import cuda as _cuda
+from samedice.torch._base import routing as _routing
+from samedice.torch._base.patch import Patch, PatchWithImports
+from samedice.torch._draws import generators as _generators
+from samedice.torch._intercept.functions import PATCHES
+from samedice.torch._intercept.modes import current_source, intercepting
 
 Policy = Literal["raise", "warn", "allow"]
 Function = Callable[..., Any]

@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from samedice.torch import _outputs, _rows
-from samedice.torch._linear_chunks import Walk, empty_gradients
-from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import LIBRARY, autocasts, is_direct, is_transformed, wide_dtype
+from samedice.torch._base import outputs as _outputs
+from samedice.torch._base.tensors import LIBRARY, autocasts, is_direct, is_transformed, wide_dtype
+from samedice.torch._loss import summaries as _rows
+from samedice.torch._loss.chunks import Walk, empty_gradients
+from samedice.torch._loss.summaries import Operands, Settings
 
 _OPERANDS = (
     "Tensor input, Tensor? linear_weight, Tensor? linear_bias, Tensor target, Tensor? weight"

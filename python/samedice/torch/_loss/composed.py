@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from samedice._arguments import LossOptions
-from samedice.torch._tensors import wide_dtype
+from samedice.torch._base.tensors import wide_dtype
 
 
 def _weighted_sum(shares: Tensor, log_probs: Tensor) -> Tensor:

@@ -11,11 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedice.torch import _dropout_kernels as kernels
-from samedice.torch import _generators
-from samedice.torch._dropout_kernels import Recipe, Spec
-from samedice.torch._generators import Position, Sealed
-from samedice.torch._tensors import (
+from samedice.torch._base.tensors import (
     KERNEL_DEVICES,
     LIBRARY,
     apply,
@@ -23,6 +19,10 @@ from samedice.torch._tensors import (
     is_direct,
     is_transformed,
 )
+from samedice.torch._draws import dropout_kernels as kernels
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.dropout_kernels import Recipe, Spec
+from samedice.torch._draws.generators import Position, Sealed
 
 SPEC = (
     "float p, str profile, int shared_axes, bool bernoulli_noise, SymInt[]? global_shape, "

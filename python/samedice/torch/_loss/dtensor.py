@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from samedice.torch import _rows
-from samedice.torch._rows import Operands, Settings
+from samedice.torch._loss import summaries as _rows
+from samedice.torch._loss.summaries import Operands, Settings
 
 
 def replicated(tensor: Tensor, mesh: DeviceMesh) -> DTensor:

@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 
 from samedice import _arguments
-from samedice.torch import _rows, _rows_ops, _split, _tensors
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._base.tensors import is_dtensor
 from samedice.torch._cross_entropy import INDEX_DTYPES, divisor_tensor
-from samedice.torch._linear_chunks import affords_whole_rows
-from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import is_dtensor
+from samedice.torch._loss import split as _split
+from samedice.torch._loss import summaries as _rows
+from samedice.torch._loss import summary_ops as _rows_ops
+from samedice.torch._loss.chunks import affords_whole_rows
+from samedice.torch._loss.summaries import Operands, Settings
 
 
 class Call(NamedTuple):
@@ -100,7 +103,7 @@ def _shifted(operands: Operands, shift: int, ignore_index: int) -> tuple[Operand
 
 
 def _gathered(operands: Operands, divisor: Any) -> tuple[Operands, Any]:
-    from samedice.torch import _dtensor  # noqa: PLC0415
+    from samedice.torch._loss import dtensor as _dtensor  # noqa: PLC0415
 
     input, linear_weight, linear_bias, target, weight = operands
     if not is_dtensor(input):
@@ -238,7 +241,7 @@ def _run_split(check: Callable[[], Call], group: Any) -> list[Tensor]:
 def _run_sharded(
     check: Callable[[], Call], input: Any, linear_weight: Any, class_axis: int
 ) -> list[Tensor]:
-    from samedice.torch import _dtensor  # noqa: PLC0415
+    from samedice.torch._loss import dtensor as _dtensor  # noqa: PLC0415
 
     layout = _dtensor.Layout(input, linear_weight, class_axis % max(input.dim(), 1))
     if layout.group is None:

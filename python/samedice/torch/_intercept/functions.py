@@ -16,11 +16,12 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.nn import functional
 from torch.overrides import handle_torch_function
 
-from samedice.torch import _routing, _tensors
 from samedice.torch._attention import attention
+from samedice.torch._base import routing as _routing
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._base.patch import Patch, PatchWithImports
 from samedice.torch._cross_entropy import cross_entropy
 from samedice.torch._dropout import dropout
-from samedice.torch._patch import Patch, PatchWithImports
 
 Function = Callable[..., Any]
 _SUBCLASS = torch._C.DispatchKey.Python  # set for a subclass with operators of its own

@@ -6,8 +6,11 @@ import torch
 
 from samedice import _arguments
 from samedice._profile import Profile, profile_name
-from samedice.torch import _cuda, _generators, _routing, _tensors
-from samedice.torch._generators import Position
+from samedice.torch._base import cuda as _cuda
+from samedice.torch._base import routing as _routing
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.generators import Position
 
 
 class Dice(NamedTuple):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from samedice import _arguments, _core
-from samedice.torch import _tensors
+from samedice.torch._base import tensors as _tensors
 
 _SMALLEST_CACHED = 1 << 20
 _DEFAULT_LIMIT = 256 << 20

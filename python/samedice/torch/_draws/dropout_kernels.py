@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from samedice import _core
-from samedice.torch import _cuda, _generators, _outputs
-from samedice.torch._generators import Position
-from samedice.torch._tensors import capsule, layout, wide_dtype
+from samedice.torch._base import cuda as _cuda
+from samedice.torch._base import outputs as _outputs
+from samedice.torch._base.tensors import capsule, layout, wide_dtype
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.generators import Position
 
 
 class Spec(NamedTuple):

@@ -9,9 +9,10 @@ from torch import Tensor
 from samedice._arguments import INT64_LIMIT
 from samedice._distributions import Bernoulli, Draw, Integers, Normal, Uniform
 from samedice._profile import Profile
-from samedice.torch import _dropout_kernels, _dropout_ops
-from samedice.torch._random_kernels import fill
-from samedice.torch._routing import RandomSource
+from samedice.torch._base.routing import RandomSource
+from samedice.torch._draws import dropout_kernels as _dropout_kernels
+from samedice.torch._draws import dropout_ops as _dropout_ops
+from samedice.torch._draws.fill import fill
 
 aten = torch.ops.aten
 

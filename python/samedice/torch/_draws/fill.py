@@ -10,7 +10,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 from samedice import _core
 from samedice._distributions import BernoulliEach, Draw, Normal, Uniform
 from samedice._profile import Shard, shard_lists
-from samedice.torch import _cuda, _distributed, _generators, _tensors
+from samedice.torch._base import cuda as _cuda
+from samedice.torch._base import shards as _distributed
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._draws import generators as _generators
 
 
 def _name(dtype: torch.dtype) -> str:

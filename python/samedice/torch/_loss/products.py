@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from samedice.torch._tensors import wide_dtype
+from samedice.torch._base.tensors import wide_dtype
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils.checkpoint import checkpoint
 
 from samedice._arguments import INT64_LIMIT, UINT64_LIMIT
-from samedice.torch import _tensors
+from samedice.torch._base import tensors as _tensors
 
 Position = tuple[int, int] | Tensor  # a seed and an offset, or a state that holds them
 

@@ -19,9 +19,10 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from samedice.torch import _generators, _routing
+from samedice.torch._base import routing as _routing
+from samedice.torch._draws import generators as _generators
 from samedice.torch._dropout import dropout
-from samedice.torch._replay_operators import BUILT_FROM_OPERATORS, OPERATORS
+from samedice.torch._intercept.random_operators import BUILT_FROM_OPERATORS, OPERATORS
 
 _Key = torch._C.DispatchKey
 _IMPLICIT = _Key.CompositeImplicitAutograd

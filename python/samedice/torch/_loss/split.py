@@ -21,9 +21,10 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from samedice.torch import _rows, _rows_ops
-from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import apply, is_transformed, wide_dtype
+from samedice.torch._base.tensors import apply, is_transformed, wide_dtype
+from samedice.torch._loss import summaries as _rows
+from samedice.torch._loss import summary_ops as _rows_ops
+from samedice.torch._loss.summaries import Operands, Settings
 
 _T = TypeVar("_T")
 UNKNOWN_TOTAL = -1

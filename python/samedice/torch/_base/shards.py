@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from samedice._profile import Shard
-from samedice.torch import _generators, _tensors
-from samedice.torch._generators import Position
+from samedice.torch._base import tensors as _tensors
+from samedice.torch._draws import generators as _generators
+from samedice.torch._draws.generators import Position
 
 
 def is_distributed(tensor: Any) -> bool:

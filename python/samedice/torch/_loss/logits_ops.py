@@ -13,10 +13,11 @@ from torch.utils.dlpack import to_dlpack
 
 from samedice import _arguments, _core
 from samedice._arguments import LossOptions
-from samedice.torch import _cuda, _outputs
-from samedice.torch._cross_entropy_composed import composed_cross_entropy
-from samedice.torch._rows import FIELDS
-from samedice.torch._tensors import KERNEL_DEVICES, LIBRARY, capsule, is_direct, is_transformed
+from samedice.torch._base import cuda as _cuda
+from samedice.torch._base import outputs as _outputs
+from samedice.torch._base.tensors import KERNEL_DEVICES, LIBRARY, capsule, is_direct, is_transformed
+from samedice.torch._loss.composed import composed_cross_entropy
+from samedice.torch._loss.summaries import FIELDS
 
 _ARRAYS = "Tensor input, Tensor target, Tensor? weight, Tensor? divisor"
 _OPTIONS = (

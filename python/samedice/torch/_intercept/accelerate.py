@@ -6,8 +6,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
-from samedice.torch import _routing
-from samedice.torch._replacements import PATCHES
+from samedice.torch._base import routing as _routing
+from samedice.torch._intercept.functions import PATCHES
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from samedice import _core
-from samedice.torch import _cuda
-from samedice.torch._tensors import MAX_RANK, capsule, has_kernels, wide_dtype
+from samedice.torch._base import cuda as _cuda
+from samedice.torch._base.tensors import MAX_RANK, capsule, has_kernels, wide_dtype
 
 FIELDS = 7
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from samedice.torch import _outputs, _rows
-from samedice.torch._linear_products import Products
-from samedice.torch._rows import Operands, Settings
-from samedice.torch._tensors import fresh, wide_dtype
+from samedice.torch._base import outputs as _outputs
+from samedice.torch._base.tensors import fresh, wide_dtype
+from samedice.torch._loss import summaries as _rows
+from samedice.torch._loss.products import Products
+from samedice.torch._loss.summaries import Operands, Settings
 
 _DEFAULT_BUDGET = 128 << 20
 _FEWEST_TILE_CLASSES = 256

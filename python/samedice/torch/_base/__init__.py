@@ -1,0 +1,1 @@
+"""Floor 1: tensors and PyTorch's state."""

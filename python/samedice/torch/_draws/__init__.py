@@ -1,0 +1,1 @@
+"""Floor 2: dropout and the distributions."""

@@ -1,0 +1,1 @@
+"""Floor 4: how an unmodified model reaches the operators."""

@@ -1,0 +1,1 @@
+"""Floor 2: everything that takes a softmax over classes."""
