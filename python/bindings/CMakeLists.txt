@@ -12,7 +12,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   info.cc
   module.cc
   on_cuda.cc
-  output_cache.cc
+  huge_pages.cc
   philox.cc
   profile.cc
   row_summary.cc

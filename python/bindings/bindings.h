@@ -14,7 +14,7 @@ void bind_cuda(nb::module_& module);
 void bind_dropout(nb::module_& module);
 void bind_identify(nb::module_& module);
 void bind_info(nb::module_& module);
-void bind_output_cache(nb::module_& module);
+void bind_huge_pages(nb::module_& module);
 void bind_philox(nb::module_& module);
 void bind_profile(nb::module_& module);
 void bind_row_summary(nb::module_& module);

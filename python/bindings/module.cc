@@ -39,7 +39,7 @@ NB_MODULE(_core, module) {
   bind_dropout(module);
   bind_identify(module);
   bind_info(module);
-  bind_output_cache(module);
+  bind_huge_pages(module);
   bind_philox(module);
   bind_profile(module);
   bind_row_summary(module);

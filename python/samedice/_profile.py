@@ -13,25 +13,29 @@ class Profile:
 
     Args:
         name: One of `Profile.names()` in any case, a GPU's full name, or "cuda-132x2048". A GPU
-            may be followed by a PyTorch version, as in "a100@2.6". It is stored in canonical form.
+            may be followed by a PyTorch version, as in "a100@2.6". Without one, it means PyTorch
+            2.7 to 2.15, but in a replay the installed one. It is stored in canonical form.
     """
 
     name: str = "portable"
+    _has_version = False  # the canonical name leaves out those from 2.7 to 2.15
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_has_version", has_version(self.name))
         object.__setattr__(self, "name", _core.Profile.named(profile_name(self.name)).name)
 
     @staticmethod
-    def cuda(sm_count: int, threads_per_sm: int, torch_version: str = "2.11") -> "Profile":
+    def cuda(sm_count: int, threads_per_sm: int, torch_version: str | None = None) -> "Profile":
         """Describe what that PyTorch release draws on a GPU with these two numbers."""
-        if not isinstance(torch_version, str):
+        if not isinstance(torch_version, str | None):
             raise TypeError(f"torch_version is {torch_version!r}; it must be a string like '2.6'")
         found = _core.Profile.cuda(
             _arguments.integer("sm_count", sm_count),
             _arguments.integer("threads_per_sm", threads_per_sm),
-            torch_version,
+            "2.11" if torch_version is None else torch_version,
         )
-        return Profile(found.name)
+        device = found.name.partition("@")[0]
+        return Profile(device if torch_version is None else f"{device}@{torch_version}")
 
     @staticmethod
     def names() -> list[str]:
@@ -88,6 +92,17 @@ def profile_name(profile: str | Profile) -> str:
     if isinstance(profile, Profile):
         return profile.name
     raise TypeError(f"profile is {profile!r}; it must be a name or a samedice.Profile")
+
+
+def has_version(profile: str | Profile) -> bool:
+    """Tell whether a PyTorch version was named."""
+    return "@" in profile_name(profile) or (isinstance(profile, Profile) and profile._has_version)
+
+
+def covers(profile: str | Profile, name: str) -> bool:
+    """Tell whether `name` is that profile. A GPU without a version covers each of its releases."""
+    wanted, found = Profile(profile_name(profile)).name, Profile(name).name
+    return wanted == (found if has_version(profile) else found.partition("@")[0])
 
 
 def shard_lists(shard: Shard | None) -> tuple[Sequence[int] | None, Sequence[int] | None]:

@@ -4,9 +4,11 @@ import contextlib
 import os
 import warnings
 
+import pytest
 import torch
 
 SIMULATED = bool(os.environ.get("SAMEDICE_SIMT_EXTENSION"))
+ends_a_real_context = pytest.mark.skipif(not SIMULATED, reason="it would end the CUDA context")
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 
 

@@ -15,7 +15,7 @@ import oracles
 import samedice as sd
 import samedice.torch as st
 import test_cuda_losses as losses
-from on_gpu import differentiate, leaf, to_gpu
+from on_gpu import differentiate, ends_a_real_context, leaf, to_gpu
 from samedice import _core
 from samedice.torch._base import cuda as _cuda
 
@@ -56,8 +56,9 @@ def test_the_operators_still_work():
 
 @pytest.mark.usefixtures("_refused")
 @pytest.mark.parametrize("way", losses.WAYS_TO_A_LOSS)
-def test_a_bad_target_still_gives_nan(way):
-    losses.assert_bad_targets_give_nan(way, run_waiting)
+@ends_a_real_context
+def test_a_bad_target_still_fails_an_assertion(way):
+    losses.assert_bad_targets_fail(way, run_waiting)
 
 
 @pytest.mark.usefixtures("_refused")

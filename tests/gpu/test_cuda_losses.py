@@ -1,4 +1,6 @@
 import functools
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -8,7 +10,7 @@ import linear_oracles as exact
 import oracles
 import samedice.torch as st
 from linear_oracles import TOLERANCE, assert_near
-from on_gpu import FLOATS, differentiate, leaf, run, run_compiled
+from on_gpu import FLOATS, SIMULATED, differentiate, ends_a_real_context, leaf, run, run_compiled
 from samedice import _core
 
 EVERYTHING = {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0, "logit_scale": 0.5}
@@ -218,19 +220,29 @@ WAYS_TO_A_LOSS = {
 }
 
 
-def assert_bad_targets_give_nan(way, runner):
+def assert_bad_targets_fail(way, runner):
     for bad, reduction in ((-1, "mean"), (70, "sum"), (2**40, "none")):
         function = functools.partial(WAYS_TO_A_LOSS[way], reduction=reduction)
-        target = torch.tensor([5, bad, 7])
-        loss, grad_h, grad_w = runner(function, leaf(3, 8), leaf(70, 8), target)
-        assert loss.isnan().tolist() == (True if loss.dim() == 0 else [False, True, False])
-        assert grad_h[1].isnan().all()
-        assert grad_w.isnan().all()
+        with pytest.raises(RuntimeError, match="a target is out of range"):
+            runner(function, leaf(3, 8), leaf(70, 8), torch.tensor([5, bad, 7]))
 
 
+@ends_a_real_context
 @pytest.mark.parametrize("way", WAYS_TO_A_LOSS)
-def test_a_bad_target_gives_nan(way):
-    assert_bad_targets_give_nan(way, run)
+def test_a_bad_target_fails_an_assertion(way):
+    assert_bad_targets_fail(way, run)
+
+
+@pytest.mark.skipif(SIMULATED, reason="the simulated GPU needs no process of its own for this")
+def test_a_bad_target_ends_the_program():
+    script = (
+        "import torch, samedice.torch as st; t = torch.tensor([7], device='cuda')\n"
+        "print(st.cross_entropy(torch.zeros(1, 3, device='cuda'), t).item())"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
+    assert (ended.returncode != 0, "assert" in ended.stderr) == (True, True), ended
 
 
 def test_tensors_on_two_devices_are_refused():

@@ -60,13 +60,13 @@ def check_losses(group, mine, patience):
     *stats, grad = in_float64(exact.token_stats, x, target)
     exact.assert_near(run(st.token_stats, own(x), target), [*stats, own(grad)], 1e-5)
 
-    loss, grad = run(st.cross_entropy, own(x), target.index_fill(0, torch.tensor(0), 70), weight)
-    assert loss.isnan()
-    assert grad[0].isnan().all()
+    if SIMULATED:  # a failed assertion ends a real context
+        with pytest.raises(RuntimeError, match="out of range"):
+            run(st.cross_entropy, own(x), target.index_fill(0, torch.tensor(0), 70), weight)
+    if group.size() > 1 and SIMULATED:
+        with pytest.raises(RuntimeError, match="target differs"):
+            run(st.cross_entropy, own(x), torch.full((9,), group.rank()))
     if group.size() > 1:
-        loss, grad = run(st.cross_entropy, own(x), torch.full((9,), group.rank()))
-        assert loss.isnan(), "the ranks' targets differ"
-        assert grad.isnan().all()
         with pytest.raises(ValueError, match="arguments differ"):
             run(st.cross_entropy, own(x)[group.rank() :], target[group.rank() :])
 

@@ -29,7 +29,7 @@ def numpy_step(seed):
 def torch_step(seed, rows=300):
     """An unmodified model, under both kinds of routing."""
     with st.accelerate(), st.replay("h100", seed=seed):
-        x = torch.randn(rows, 1000, requires_grad=True)
+        x = torch.randn(rows, 1000, device="cpu", requires_grad=True)
         loss = F.cross_entropy(F.dropout(x, 0.1), torch.arange(rows))
     return torch.autograd.grad(loss, x)[0].numpy().tobytes()
 

@@ -41,7 +41,17 @@ def test_a_stored_replay_state():
     state = json.loads('{"version": 1, "profile": "h100", "seed": 7, "offset": 4}')
     with st.replay("h100", seed=0) as dice:
         dice.load_state_dict(state)
-        assert torch.randint(1000, (4,)).tolist() == [627, 719, 521, 782]
+        assert torch.randint(1000, (4,), device="cpu").tolist() == [627, 719, 521, 782]
+        torch.nn.functional.dropout(torch.ones(1024, dtype=torch.bfloat16))
+    assert dice.state_dict() == {**state, "offset": 12}  # PyTorch 2.16 would be at 16
+
+
+def test_a_stored_random_state_with_a_stamp():
+    state = torch.load(frozen.FOLDER / "stored" / "rng_state.pt")
+    with st.replay("h100", seed=0) as dice:
+        torch.set_rng_state(state)
+        assert dice.state_dict() == {"version": 1, "profile": "h100@2.16", "seed": 7, "offset": 4}
+        assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_what_the_default_generator_gives():

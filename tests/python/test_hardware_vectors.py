@@ -51,7 +51,7 @@ def run(op, args):
         elif op == "torch_bernoulli":
             values = torch.empty(n, dtype=dtype).bernoulli_(args["p"])
         else:
-            values = getattr(torch, op.removeprefix("torch_"))(n, dtype=dtype)
+            values = getattr(torch, op.removeprefix("torch_"))(n, dtype=dtype, device="cpu")
     return values, mask, dice.offset
 
 

@@ -8,7 +8,6 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import cross_entropy, dropout, scaled_dot_product_attention
-from torch.utils.checkpoint import checkpoint
 
 import oracles
 import samedice.torch as st
@@ -116,7 +115,7 @@ def test_dropout_is_ours(theirs, ours, shape, mode):
 def test_loss_is_ours(loss):
     x, target = torch.randn(9, 7, requires_grad=True), torch.randint(7, (9,))
     with st.accelerate():
-        assert "EarlyCrossEntropyBackward" in graph_nodes(loss(x, target))
+        assert "DirectCrossEntropyBackward" in graph_nodes(loss(x, target))
         routed = loss_and_grad(loss, x, target)
     torch.testing.assert_close(routed, loss_and_grad(loss, x, target))
 
@@ -202,13 +201,6 @@ def test_attention_has_second_derivatives_and_broadcasts():
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
-def test_attention_keeps_its_weights_once():
-    q = torch.randn(1, 1, 128, 2, requires_grad=True)
-    with st.accelerate():
-        saved = oracles.saved_tensors(lambda: F.scaled_dot_product_attention(q, q, q, None, 0.5))
-    assert len({t.data_ptr() for t in saved if t.numel() == 128 * 128}) == 1
-
-
 def test_attention_under_autocast():
     q = torch.randn(2, 2, 5, 8)
     with st.accelerate():
@@ -223,105 +215,7 @@ def test_multihead_attention(need_weights):
     layer, x = nn.MultiheadAttention(8, 2, dropout=0.5), torch.randn(5, 2, 8)
     with st.accelerate():
         out, _ = layer(x, x, x, need_weights=need_weights)
-    assert {"UsualDropoutBackward", "_DroppedProductBackward"} & set(graph_nodes(out))
-
-
-class Model(nn.Module):
-    """Every routed call, in two parts that `wrap` may checkpoint."""
-
-    def __init__(self):
-        super().__init__()
-        self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.4)
-
-    def head(self, x):
-        return F.cross_entropy(dropout(x).flatten(0, 1), torch.arange(10) % 8)
-
-    def forward(self, x, wrap=lambda function, x: function(x)):
-        return wrap(self.head, wrap(self.layer, x))
-
-
-def gradients(model, forward_block, backward_block, *args):
-    """Run the two passes in their blocks. No backward block means within the forward one."""
-    model.zero_grad()
-    x = seeded(torch.randn, 5, 2, 8, requires_grad=True)
-    with forward_block():
-        loss = model(x, *args)
-        if backward_block is None:
-            loss.backward()
-    if backward_block is not None:
-        with backward_block():
-            loss.backward()
-    return [loss.detach(), x.grad, *(parameter.grad for parameter in model.parameters())]
-
-
-def checkpointer(*kinds):
-    """Checkpoints within checkpoints, the outermost first."""
-
-    def wrap(function, x):
-        if not kinds:
-            return function(x)
-        inner = checkpointer(*kinds[1:])
-        if kinds[0] == "foreign":
-            return ForeignCheckpoint.apply(lambda x: inner(function, x), x)
-        return checkpoint(inner, function, x, use_reentrant=kinds[0] == "reentrant")
-
-    return wrap
-
-
-class ForeignCheckpoint(torch.autograd.Function):
-    """Checkpointing as other libraries write it."""
-
-    @staticmethod
-    def forward(ctx, function, x):
-        ctx.function, ctx.x, ctx.state = function, x.detach(), torch.get_rng_state()
-        return function(x)
-
-    @staticmethod
-    def backward(ctx, grad):
-        x = ctx.x.requires_grad_()
-        with torch.random.fork_rng([]), torch.enable_grad():
-            torch.set_rng_state(ctx.state)
-            ctx.function(x).backward(grad)
-        return None, x.grad
-
-
-ON, OFF = st.accelerate, contextlib.nullcontext
-BLOCKS = pytest.mark.parametrize(
-    ("forward_block", "backward_block"),
-    [(ON, None), (ON, OFF), (ON, ON), (ON, lambda: st.accelerate(False)), (OFF, ON)],
-    ids=["inside", "after", "in another", "switched off", "only backward inside"],
-)
-
-
-@BLOCKS
-@pytest.mark.parametrize(
-    "kinds", [["reentrant"], ["saved"], ["reentrant", "saved"], ["saved", "reentrant"]], ids=str
-)
-def test_recomputation_is_routed_as_its_forward_pass(kinds, forward_block, backward_block):
-    model = Model()
-    actual = gradients(model, forward_block, backward_block, checkpointer(*kinds))
-    torch.testing.assert_close(actual, gradients(model, forward_block, None))
-
-
-@BLOCKS
-@pytest.mark.parametrize(
-    "kinds", [["foreign"], ["reentrant", "foreign"], ["foreign", "reentrant"]], ids=str
-)
-@pytest.mark.filterwarnings("ignore:None of the inputs")
-def test_a_foreign_checkpoint_stays_with_pytorch(kinds, forward_block, backward_block):
-    model = Model()
-    actual = gradients(model, forward_block, backward_block, checkpointer(*kinds))
-    torch.testing.assert_close(actual, gradients(model, OFF, None))
-
-
-@pytest.mark.parametrize("kind", ["reentrant", "saved", "foreign"])
-def test_a_block_inside_a_checkpoint(kind):
-    function = st.accelerate()(nn.Dropout())
-    x = ONES.clone().requires_grad_()
-    out = seeded(checkpointer(kind), function, x)
-    out.sum().backward()
-    assert torch.equal(out, seeded(st.dropout, ONES))
-    assert torch.equal(x.grad, out)
+    assert {"DirectDropoutBackward", "_DroppedProductBackward"} & set(graph_nodes(out))
 
 
 @pytest.mark.parametrize(("dynamic", "bands"), [(False, 3), (True, 1)])
@@ -340,12 +234,13 @@ def test_compiled_causal_attention_has_the_eager_mask(dynamic, bands):
     assert targets.count(torch.ops.samedice.dropout.default) == bands
 
 
-def test_compiled_code_follows_the_routing():
+@pytest.mark.parametrize("function", [F.dropout, lambda x: F.dropout(x), nn.Dropout()])  # noqa: PLW0108
+def test_compiled_code_follows_the_routing(function):
     torch.compiler.reset()
-    model = Model()
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
-    for block in (OFF, ON, OFF, ON):
-        torch.testing.assert_close(gradients(compiled, block, OFF), gradients(model, block, OFF))
+    compiled = torch.compile(lambda x: function(x), backend="aot_eager", fullgraph=True)  # noqa: PLW0108
+    for block in (contextlib.nullcontext, st.accelerate) * 2:
+        with block():
+            assert torch.equal(seeded(compiled, ONES), seeded(function, ONES))
 
 
 @pytest.mark.parametrize(

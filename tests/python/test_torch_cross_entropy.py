@@ -1,3 +1,4 @@
+import functools
 import math
 
 import pytest
@@ -189,23 +190,19 @@ def test_keeps_only_its_arguments():
     assert [t.data_ptr() for t in saved] == [logits.data_ptr(), target.data_ptr()]
 
 
-@pytest.mark.parametrize(
-    ("shape", "kept"),
-    [((256, 1024), 2**20), ((257, 1024), 0), ((20000, 16), 64 * 20000), ((20000, 17), 0)],
-)
-def test_a_gradient_is_kept_only_if_it_is_small(shape, kept):
-    logits, target = (
-        torch.randn(shape, requires_grad=True),
-        torch.zeros(shape[0], dtype=torch.int64),
-    )
-    loss = st.cross_entropy(logits, target)
+@pytest.mark.parametrize("classes", [10, 300, 1000])
+def test_a_rows_gradient_has_the_same_bits_in_any_batch_and_under_hooks(classes):
+    logits, target = torch.randn(30_000 if classes == 10 else 1000, classes), torch.arange(30_000)
 
-    def held():
-        return sum(each.nbytes for each in vars(loss.grad_fn).values() if torch.is_tensor(each))
+    def first_rows(count):
+        function = functools.partial(st.cross_entropy, reduction="sum")
+        some = logits[:count], target[:count] % classes
+        return loss_and_grad(function, *some, upstream=torch.tensor(0.3))[1][:3]
 
-    assert held() == kept
-    loss.backward(retain_graph=True)
-    assert held() == 0
+    with torch.autograd.graph.save_on_cpu():
+        hooked = first_rows(3)
+    for other in (first_rows(len(logits)), hooked):
+        oracles.assert_same_bits(other, first_rows(3))
 
 
 @pytest.mark.parametrize("upstream", [1, -0.3, 0, INF, math.nan])
@@ -235,14 +232,22 @@ def test_logits_stay_intact_for_an_earlier_operator():
         loss_and_grad(loss, a, inplace_backward=True)
 
 
-def test_inplace_backward_reuses_the_logits_but_never_a_leaf():
-    x, target = torch.randn(4, 50, requires_grad=True), torch.randint(50, (4,))
-    expected = loss_and_grad(oracles.cross_entropy, x.double(), target)[1]
-    for logits in (x * 1, x, x.view(4, 50)):
-        loss = st.cross_entropy(logits, target, inplace_backward=True)
+@pytest.mark.parametrize("classes", [None, 50, 45])
+@pytest.mark.parametrize("shape", [(4, 50), (4, 50, 3)])
+def test_inplace_backward_reuses_the_logits_but_never_a_leaf(classes, shape):
+    x, target = torch.randn(shape, requires_grad=True), torch.randint(45, (4, *shape[2:]))
+    expected = loss_and_grad(lambda x: oracles.cross_entropy(x[:, :classes], target), x.double())[1]
+    for logits in (x * 1, x, x.view(shape)):
+        loss = st.cross_entropy(logits, target, inplace_backward=True, num_classes=classes)
         grad = torch.autograd.grad(loss, logits)[0]
         assert_rounded(grad, expected)
         assert (grad.data_ptr() == logits.data_ptr()) == (logits.data_ptr() != x.data_ptr())
+
+
+def test_inplace_backward_is_refused_where_it_cannot_work():
+    logits, weight = torch.randn(2, 3, requires_grad=True) * 1, torch.ones(3, requires_grad=True)
+    with pytest.raises(ValueError, match="inplace_backward is True"):
+        st.cross_entropy(logits, torch.tensor([0, 1]), weight, inplace_backward=True)
 
 
 def test_logits_changed_before_backward_are_noticed():

@@ -17,6 +17,7 @@ import samedice.torch as st
 from linear_oracles import TOLERANCE, assert_near, evaluate, layer
 from samedice.torch._loss import products as _linear_products
 from samedice.torch._loss import summaries as _rows
+from samedice.torch._loss.call import Settings
 from test_torch_transforms import other_device
 
 EVERYTHING = {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0, "logit_scale": 0.7}
@@ -199,11 +200,38 @@ def test_losses_in_flight_do_not_share_memory(monkeypatch):
     torch.testing.assert_close(together, apart, rtol=0, atol=0)
 
 
+def test_a_waiting_loss_holds_only_its_gradients(monkeypatch):
+    monkeypatch.setattr(_linear_products, "has_bfloat16_products", lambda: True)
+    h, w, _, target = layer((256,), 9000, 32, torch.bfloat16)
+    loss = st.linear_cross_entropy(h, w.requires_grad_(), target)
+    held = loss.grad_fn.next_functions[0][0].gradients
+    assert sum(each.untyped_storage().nbytes() for each in held) == 4 * w.numel()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_onednn_sees_few_shapes_however_many_rows_are_ignored(dtype, monkeypatch):
+    monkeypatch.setattr(_linear_products, "has_bfloat16_products", lambda: True)
+    monkeypatch.setattr(_linear_products, "prefers_onednn", lambda: True)
+    logits, rows = _linear_products.Products.logits, set()
+
+    def noting(self, hidden, *others):
+        rows.add(len(hidden))
+        logits(self, hidden, *others)
+
+    monkeypatch.setattr(_linear_products.Products, "logits", noting)
+    h, w, b, target = layer((300,), 9, 4, dtype, ignored=0)
+    b[0], target = -torch.inf, target.clamp(min=1)
+    for kept in range(1, 300, 2):
+        some = target.masked_fill(torch.arange(300) >= kept, -100)
+        check(*(each.round().clamp(max=2) for each in (h, w, b)), some)
+    assert len(rows) <= 17
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_operators_keep_the_librarys_rules(dtype):
     *tensors, target = layer(dtype=dtype)
     operands = (*(each.requires_grad_() for each in tensors), target, None)
-    settings = _rows.Settings(-100, "sum", 0.1, 0.1, 1.0, None, total=600, product_dtype=dtype)
+    settings = Settings(-100, "sum", 0.1, 0.1, 1.0, None, total=600, product_dtype=dtype)
     factors = torch.ones(2, dtype=torch.float64)
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     for name, own in (("row_results", ()), ("linear_loss", (factors, [True] * 3))):

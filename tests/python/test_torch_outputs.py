@@ -1,6 +1,7 @@
 """Large results, whose memory is kept for reuse."""
 
 import copy
+import functools
 import resource
 import threading
 
@@ -39,11 +40,11 @@ def test_results_are_ordinary_tensors(dtype):
 def test_memory_is_reused_only_after_its_last_view_is_gone():
     x = torch.ones(SHAPE)
     expected = oracles.portable_dropout(x, 0.5, 1)
-    view = st.dropout(x, seed=1).numpy()[:5]
-    address = view.ctypes.data
+    view = st.dropout(x, seed=1)[:5]
+    address = view.data_ptr()
     other = st.dropout(x, seed=2)
     assert other.data_ptr() != address
-    assert torch.equal(torch.from_numpy(view), expected[:5])
+    assert torch.equal(view, expected[:5])
     del view
     decoy = torch.empty(SHAPE)  # malloc would hand the freed block to this
     assert st.dropout(x).data_ptr() == address != decoy.data_ptr()
@@ -60,11 +61,38 @@ def test_idle_memory_is_bounded_and_can_be_released(release):
     assert resident_mib() - before < 16
 
 
-def test_limit_0_gives_pytorchs_own_memory():
-    st.set_cache_limit(0)
-    assert st.dropout(torch.ones(SHAPE)).untyped_storage().resizable()
+def test_a_bad_limit():
     with pytest.raises(ValueError, match="limit"):
         st.set_cache_limit(-1)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda out: out.numpy().view,
+        lambda out: out._lazy_clone().clone,
+        lambda out: functools.partial(torch.empty(0).set_, out.untyped_storage(), 0, SHAPE),
+        lambda out: functools.partial(torch.from_dlpack, torch.to_dlpack(out)),
+        lambda out: out.share_memory_().clone,
+        lambda out: out.resize_(2 * SHAPE[0], SHAPE[1])[: SHAPE[0]].clone,
+    ],
+)
+def test_a_result_that_is_held_in_any_way_is_not_reused(keep):
+    x = torch.ones(SHAPE)
+    st.dropout(x)
+    read = keep(st.dropout(x, seed=1))
+    for _ in range(3):
+        st.dropout(x)
+    assert torch.equal(torch.as_tensor(read()), oracles.portable_dropout(x, 0.5, 1))
+
+
+def test_a_result_can_be_freed_by_hand():
+    x = torch.ones(SHAPE)
+    for _ in range(3):
+        out = st.dropout(x, seed=1)
+        assert torch.equal(out, oracles.portable_dropout(x, 0.5, 1))
+        out.untyped_storage().resize_(0)
+        del out
 
 
 def test_threads_never_share_a_block():

@@ -111,9 +111,9 @@ def test_a_call_draws_the_profiles_numbers_and_moves_its_offset(name, where, pro
 
 def test_a_sequence_of_large_calls_follows_the_model():
     n = 200_000
-    with st.replay("t4", seed=1) as dice:
+    with st.replay("t4@2.11", seed=1) as dice:
         first = F.dropout(torch.ones(n, dtype=torch.float16), 0.2)
-        second = torch.rand(n, dtype=torch.float64)
+        second = torch.rand(n, dtype=torch.float64, device="cpu")
         third = F.dropout(torch.ones(n + 1)[1:], 0.2)
         fourth = torch.empty(n, dtype=torch.int32).random_()
     i = positions((n,))
@@ -130,9 +130,9 @@ def test_a_sequence_of_large_calls_follows_the_model():
 @pytest.mark.parametrize("p", [0.1, 0.15])
 def test_noise_dropout_is_what_pytorchs_own_code_makes_of_replayed_noise(name, dtype, p):
     x = torch.randn(3, 8, 5, 7).to(dtype).contiguous(memory_format=torch.channels_last)
-    with st.replay("h100", seed=2):
+    with st.replay("h100@2.6", seed=2):
         ours = getattr(torch, name)(x.clone(), p, True)
-    with st.replay("h100", seed=2):
+    with st.replay("h100@2.6", seed=2):
         theirs = getattr(torch.ops.aten, name)(x.clone(), p, True)
     assert_same_bits(ours, theirs)
 
@@ -142,8 +142,8 @@ def test_layouts_complex_numbers_and_many_axes():
     for call in (
         lambda: torch.rand_like(ONES.T).T,
         torch.empty(6, 200)[:, ::2].uniform_,
-        lambda: torch.view_as_real(torch.rand(300, dtype=torch.complex64)),
-        lambda: torch.rand(*[1] * 8, 6, 100),
+        lambda: torch.view_as_real(torch.rand(300, dtype=torch.complex64, device="cpu")),
+        lambda: torch.rand(*[1] * 8, 6, 100, device="cpu"),
     ):
         with st.replay("h100", seed=0):
             assert torch.equal(call().flatten(), flat)
@@ -188,6 +188,113 @@ def test_host_draws_pass_through(call):
     assert dice.offset == 0
 
 
+FACTORIES = [
+    lambda **where: torch.rand([], **where),
+    lambda **where: torch.randn(3, dtype=torch.float64, **where),
+    lambda **where: torch.randint(99, (3,), **where),
+    lambda **where: torch.normal(1.0, 2.0, (3,), **where),
+    lambda **where: torch.ops.aten.rand.default([3], **where),
+]
+
+
+@pytest.mark.parametrize("profile", ["h100", "ascend-950"])
+@pytest.mark.parametrize("make", FACTORIES)
+def test_a_tensor_that_names_no_device_is_the_hosts(make, profile):
+    torch.manual_seed(7)
+    expected = [make(), make(), torch.randperm(9), next(iter(data.RandomSampler(range(99))))]
+    torch.rand(5)  # as building the model would
+    with st.replay(profile, seed=7) as dice:
+        first = make()
+    with dice:
+        actual = [first, make(device=None), torch.randperm(9)]
+        actual.append(next(iter(data.RandomSampler(range(99)))))
+        assert dice.offset == 0
+        make(device="cpu")
+        with torch.device("cpu"):
+            make()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    assert dice.offset == 8
+
+
+def test_a_resumed_replay_leaves_the_host_to_the_caller():
+    host_state = torch.get_rng_state()
+    for offset, state in ((8, None), (0, st.replay("h100", 1, offset=8).state_dict())):
+        with st.replay("h100", seed=7, offset=offset) as dice:
+            state and dice.load_state_dict(state)
+            assert torch.equal(torch.default_generator.get_state(), host_state)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_generator_has_a_portable_stream_that_follows_its_seed(dtype):
+    def portable(seed, offset):
+        return st.randn(9, seed=seed, offset=offset, dtype=dtype)
+
+    first, second = torch.Generator().manual_seed(2**63 + 5), torch.Generator().manual_seed(6)
+    with st.replay("portable", seed=0) as dice:
+        for offset in range(3):
+            assert torch.equal(
+                torch.randn(9, generator=first, dtype=dtype), portable(2**63 + 5, offset)
+            )
+        assert torch.equal(st.randn(9, generator=second, dtype=dtype), portable(6, 0))
+        second.set_state(first.get_state())
+        assert torch.equal(
+            torch.empty(9, dtype=dtype).normal_(generator=second), portable(2**63 + 5, 3)
+        )
+        assert torch.equal(
+            torch.randn(9, generator=first.manual_seed(6), dtype=dtype), portable(6, 0)
+        )
+        assert dice.offset == 0
+        assert torch.equal(
+            torch.randn(9, generator=torch.manual_seed(4), dtype=dtype), portable(4, 0)
+        )
+        assert (dice.seed, dice.offset) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("profile", "offset"),
+    [
+        ("h100@2.11", 4),
+        (sd.Profile("h100@2.15"), 4),
+        (sd.Profile.cuda(132, 2048, "2.7"), 4),
+        (sd.Profile.cuda(132, 2048, "2.16"), 8),
+        ("h100", 8 if torch.__version__ >= "2.16" else 4),
+        (sd.Profile.cuda(132, 2048), 8 if torch.__version__ >= "2.16" else 4),
+    ],
+)
+def test_a_gpu_without_a_version_follows_the_installed_pytorch(profile, offset):
+    with st.replay(profile, seed=0) as dice:
+        F.dropout(torch.ones(1024, dtype=torch.bfloat16))
+    assert (dice.offset, dice.state_dict()["profile"]) == (
+        offset,
+        "h100@2.16"[: 4 if offset == 4 else None],
+    )
+    other = st.replay("h100", seed=0)
+    other.load_state_dict(dice.state_dict())
+    assert other.profile == dice.profile
+    with pytest.raises(ValueError, match=r"must be h100@2\.6"):
+        st.replay("h100@2.6", seed=0).load_state_dict(dice.state_dict())
+
+
+def test_set_rng_state_rewinds_and_its_state_is_still_pytorchs():
+    before = torch.get_rng_state()
+    with st.replay("portable", seed=3) as dice:
+        first, stamped, second = block(ONES), torch.get_rng_state().clone(), block(ONES)
+        torch.set_rng_state(stamped)
+        assert torch.equal(block(ONES), second)
+        torch.random.set_rng_state(before)
+        assert torch.equal(block(ONES), first)
+        damaged = stamped.clone()
+        damaged[24 + 8 * 9 + 4] ^= 1
+        with pytest.raises(ValueError, match="damaged"):
+            torch.set_rng_state(damaged)
+    with st.replay("a100", seed=3), pytest.raises(ValueError, match="profile portable"):
+        torch.set_rng_state(stamped)
+    torch.rand(3)
+    torch.set_rng_state(stamped)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert dice.offset == 3
+
+
 def test_paused_other_threads_and_the_time_after_are_the_hosts():
     expected = [torch.rand(3) for _ in range(3)]
     torch.manual_seed(0)
@@ -211,7 +318,7 @@ LAYER = nn.TransformerEncoderLayer(100, 2, 8)
 ATTEND = F.scaled_dot_product_attention
 REFUSED = [
     (lambda: torch.multinomial(ONES, 1), "multinomial.*Generator"),
-    (lambda: torch.randperm(5), "randperm.*Generator"),
+    (lambda: torch.randperm(5, device="cpu"), "randperm.*Generator"),
     (lambda: torch.poisson(ONES), "poisson"),
     (lambda: F.gumbel_softmax(ONES), "exponential_"),
     (lambda: F.rrelu(ONES, training=True), "rrelu"),
@@ -278,7 +385,7 @@ def test_checkpointing_draws_the_same_again(profile, reentrant, backward):
             loss = wrap(lambda y: wrap(block, y).cos(), wrap(block, x) + 1).sum()
             if backward == "inside":
                 loss.backward()
-            following = torch.rand(4)
+            following = torch.rand(4, device="cpu")
         if backward == "after":
             loss.backward()
         elif backward == "in another replay":
@@ -294,7 +401,7 @@ def test_checkpointing_draws_the_same_again(profile, reentrant, backward):
 
 
 def test_state_is_saved_and_restored(tmp_path):
-    with st.replay("H100", seed=2**64 - 1) as dice:
+    with st.replay("H100@2.11", seed=2**64 - 1) as dice:
         block(ONES)
         torch.save(dice.state_dict(), tmp_path / "state.pt")
     with dice:
@@ -316,10 +423,10 @@ def test_state_is_saved_and_restored(tmp_path):
 
 def test_manual_seed_and_fork_rng_act_as_on_the_device():
     with st.replay("h100", seed=0) as dice:
-        torch.rand(3)
+        torch.rand(3, device="cpu")
         with torch.random.fork_rng():
             torch.manual_seed(5)
-            assert torch.equal(torch.rand(3), st.rand(3, seed=5, profile="h100"))
+            assert torch.equal(torch.rand(3, device="cpu"), st.rand(3, seed=5, profile="h100"))
         assert (dice.seed, dice.offset) == (0, 4)
 
 
@@ -369,7 +476,7 @@ def test_without_a_seed_they_follow_manual_seed_or_the_replay():
     assert torch.equal(st.rand(9), first)
     assert not torch.equal(first, second)
     with st.replay("h100", seed=1):
-        mixed = [st.rand(9), torch.rand(9), st.rand(9, profile="H100")]
+        mixed = [st.rand(9), torch.rand(9, device="cpu"), st.rand(9, profile="H100")]
     for k, each in enumerate(mixed):
         assert torch.equal(each, st.rand(9, seed=1, offset=4 * k, profile="h100"))
 

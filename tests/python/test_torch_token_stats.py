@@ -75,6 +75,17 @@ def test_masked_classes(kernels, result, monkeypatch):
         torch.testing.assert_close(grad, want)
 
 
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("classes", [3, 700, 9000])
+def test_the_argmax_sees_through_a_saturated_cap(kernels, classes, monkeypatch):
+    monkeypatch.setattr(_rows, "has_kernels", lambda _: kernels)
+    logits, target = torch.full((1, classes), 200.0), torch.tensor([0])
+    logits[0, -2:] = 250
+    fused = st.linear_token_stats(torch.ones(1, 1), logits.T, target, softcap=2.0, memory_budget=1)
+    for stats in (st.token_stats(logits, target, softcap=2.0), fused):
+        assert stats.argmax.item() == classes - 2
+
+
 def test_saves_nothing_the_size_of_the_logits():
     h, w, _, target = layer((50,), 600, 4)
     saved = oracles.saved_tensors(lambda: st.linear_token_stats(h.requires_grad_(), w, target))

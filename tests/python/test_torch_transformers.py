@@ -148,6 +148,25 @@ def test_refuses_what_it_cannot_fuse():
         st.fuse_causal_lm(model)
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("names", [["input_ids"], ["input_ids", "labels"]])
+def test_a_fused_model_can_be_exported(strict, names):
+    plain, data = small_model(use_cache=False).eval(), batch()
+    data = {name: data[name] for name in names}
+    program = torch.export.export(st.fuse_causal_lm(copy.deepcopy(plain)), (), data, strict=strict)
+    torch.testing.assert_close(program.module()(**data)[0], plain(**data)[0])
+
+
+def test_a_head_whose_weight_has_its_own_operators_is_refused():
+    class Packed(torch.Tensor):
+        pass
+
+    model = small_model()
+    model.lm_head.weight = nn.Parameter(model.lm_head.weight.data.as_subclass(Packed), False)
+    with pytest.raises(TypeError, match="weight is a Packed"):
+        st.fuse_causal_lm(model)
+
+
 def test_distilgpt2_trains_along_the_same_curve():
     name = "distilbert/distilgpt2"
     try:

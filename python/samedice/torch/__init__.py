@@ -3,11 +3,11 @@
 from samedice._profile import Profile, Shard
 from samedice.torch._base.outputs import set_cache_limit
 from samedice.torch._cross_entropy import CrossEntropyLoss, cross_entropy
-from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d
-from samedice.torch._dropout_add import dropout_add
+from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d, dropout_add
 from samedice.torch._dropout_modules import Dropout, Dropout1d, Dropout2d, Dropout3d
 from samedice.torch._intercept.accelerate import accelerate
-from samedice.torch._intercept.replay import ReplayError, replay
+from samedice.torch._intercept.replay import replay
+from samedice.torch._intercept.source import ReplayError
 from samedice.torch._linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
 from samedice.torch._random import bernoulli, normal_, rand, randint, randn, uniform_
 from samedice.torch._token_stats import TokenStats, linear_token_stats, token_stats

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedice.torch._base import routing as _routing
-from samedice.torch._base import tensors as _tensors
+from samedice.torch._base import routing
+from samedice.torch._base.tensors import MAX_RANK, PLAIN_TYPES, apply, is_direct, wide_dtype
 from samedice.torch._draws import dropout_kernels as kernels
 from samedice.torch._draws import dropout_ops as ops
-from samedice.torch._draws import generators as _generators
+from samedice.torch._draws import generators
 from samedice.torch._draws.dropout_kernels import Spec
 from samedice.torch._draws.generators import Sealed
 from samedice.torch._dropout import dropout
@@ -55,19 +55,18 @@ def _weights(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
     scores = query @ key.mT
     if bias is not None:
         # Under a mode, selective checkpointing may have saved the product, and would add it twice.
-        scores = scores.add_(bias) if _tensors.is_direct(scores, bias) else scores + bias
-    return scores.softmax(-1)
+        scores = scores.add_(bias) if is_direct(scores, bias) else scores + bias
+    blind = (scores.detach() == -math.inf).all(-1, keepdim=True)  # whose softmax would be NaN
+    return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
 
 
 def _direct_product() -> _Product:
-    sealed = Sealed(_generators.draw_on_host(torch.default_generator, 1))
-    return lambda weights, value, spec: _tensors.apply(
-        _DroppedProduct, weights, value, sealed, spec
-    )
+    sealed = Sealed(generators.draw(torch.default_generator, 1))
+    return lambda weights, value, spec: apply(_DroppedProduct, weights, value, sealed, spec)
 
 
 def _compiled_product(device: torch.device) -> _Product:
-    state = _generators.draw_state(device, "portable")
+    state = generators.draw_state(device, "portable")
     return lambda weights, value, spec: ops.dropout(weights, state, spec, True) @ value
 
 
@@ -77,7 +76,7 @@ def _compiles_in_bands(*tensors: Tensor) -> bool:
         return False
     from torch.fx.experimental.symbolic_shapes import has_static_value  # noqa: PLC0415 (slow)
 
-    return all(type(t) in _tensors.PLAIN_TYPES and has_static_value(t.shape[-2]) for t in tensors)
+    return all(type(t) in PLAIN_TYPES and has_static_value(t.shape[-2]) for t in tensors)
 
 
 def _attend_in_bands(
@@ -109,15 +108,6 @@ def _attend_in_bands(
     return torch.cat(parts, -2)
 
 
-def _additive_mask(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Return the mask to add to the scores, and the queries that may attend to nothing."""
-    if mask.dtype == torch.bool:
-        mask = torch.zeros_like(mask, dtype=dtype).masked_fill(~mask, -math.inf)
-    # Their softmax would be NaN. Finding them in the mask is cheaper than in the scores.
-    blind = (mask == -math.inf).all(-1, keepdim=True)
-    return mask.masked_fill(blind, 0), blind
-
-
 def attention(
     query: Tensor,
     key: Tensor,
@@ -133,7 +123,7 @@ def attention(
     dtype = query.dtype
     if torch.is_autocast_enabled(kind) and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(kind)
-    wide = _tensors.wide_dtype(dtype)
+    wide = wide_dtype(dtype)
     query, key, value = (tensor.to(dtype).to(wide) for tensor in (query, key, value))
     if enable_gqa:
         key = key.repeat_interleave(query.shape[-3] // key.shape[-3], -3)
@@ -141,18 +131,20 @@ def attention(
     if scale is None:
         scale = 1 / math.sqrt(query.shape[-1])
 
-    bias = blind = None
+    bias = None
     if is_causal:
         size = (query.shape[-2], key.shape[-2])
         bias = torch.full(size, -math.inf, dtype=wide, device=query.device).triu_(1)
+    elif attn_mask is not None and attn_mask.dtype == torch.bool:
+        bias = torch.zeros_like(attn_mask, dtype=wide).masked_fill(~attn_mask, -math.inf)
     elif attn_mask is not None:
-        bias, blind = _additive_mask(attn_mask, wide)
+        bias = attn_mask.to(dtype) if torch.is_autocast_enabled(kind) else attn_mask
 
     with torch.autocast(kind, enabled=False):
-        query = query * scale
+        query, key = query * scale, key.clone()  # the caller may change them before backward
         product = None
-        if max(query.dim(), key.dim()) <= _tensors.MAX_RANK and _routing.random_source() is None:
-            if _tensors.is_direct(query, key, value, bias):
+        if max(query.dim(), key.dim()) <= MAX_RANK and routing.active_replay() is None:
+            if is_direct(query, key, value, bias):
                 product = _direct_product()
             elif is_causal and _compiles_in_bands(query, key, value):
                 product = _compiled_product(query.device)
@@ -160,4 +152,4 @@ def attention(
             out = _attend_in_bands(query, key, value, bias, float(dropout_p), is_causal, product)
         else:
             out = dropout(_weights(query, key, bias), dropout_p) @ value
-    return (out if blind is None else out.masked_fill(blind, 0)).to(dtype)
+    return out.to(dtype)

@@ -11,7 +11,9 @@ from samedice._profile import Profile, Shard
 from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d
 
 
-class _Dropout(nn.modules.dropout._DropoutNd):
+class _Options:
+    """Comes before a dropout module of PyTorch's among a class's bases."""
+
     def __init__(
         self,
         p: float = 0.5,
@@ -22,7 +24,7 @@ class _Dropout(nn.modules.dropout._DropoutNd):
         generator: torch.Generator | None = None,
         save_mask: bool = True,
     ) -> None:
-        super().__init__(_arguments.probability("p", p), inplace)
+        super().__init__(_arguments.probability("p", p), inplace)  # type: ignore[call-arg]
         self.profile = Profile(profile) if isinstance(profile, str) else profile
         self.shard = shard
         self.generator = generator
@@ -39,7 +41,7 @@ class _Dropout(nn.modules.dropout._DropoutNd):
         }
 
 
-class Dropout(_Dropout, nn.Dropout):
+class Dropout(_Options, nn.Dropout):
     """A drop-in for `torch.nn.Dropout`. The arguments are those of `dropout`.
 
     A seed and an offset belong to one call, so they are arguments of `forward`.
@@ -64,7 +66,7 @@ class Dropout(_Dropout, nn.Dropout):
         )
 
 
-class Dropout1d(_Dropout, nn.Dropout1d):
+class Dropout1d(_Options, nn.Dropout1d):
     """A drop-in for `torch.nn.Dropout1d`, with the options of `Dropout`."""
 
     def forward(self, input: Tensor, *, seed: int | None = None, offset: int = 0) -> Tensor:
@@ -72,7 +74,7 @@ class Dropout1d(_Dropout, nn.Dropout1d):
         return dropout1d(input, self.p, self.training, self.inplace, **self._options(seed, offset))
 
 
-class Dropout2d(_Dropout, nn.Dropout2d):
+class Dropout2d(_Options, nn.Dropout2d):
     """A drop-in for `torch.nn.Dropout2d`, with the options of `Dropout`."""
 
     def forward(self, input: Tensor, *, seed: int | None = None, offset: int = 0) -> Tensor:
@@ -80,7 +82,7 @@ class Dropout2d(_Dropout, nn.Dropout2d):
         return dropout2d(input, self.p, self.training, self.inplace, **self._options(seed, offset))
 
 
-class Dropout3d(_Dropout, nn.Dropout3d):
+class Dropout3d(_Options, nn.Dropout3d):
     """A drop-in for `torch.nn.Dropout3d`, with the options of `Dropout`."""
 
     def forward(self, input: Tensor, *, seed: int | None = None, offset: int = 0) -> Tensor:

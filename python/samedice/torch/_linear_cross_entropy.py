@@ -8,15 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from samedice import _arguments
-from samedice.torch._base import tensors as _tensors
-from samedice.torch._cross_entropy import _loss_dtype, check_weight, cross_entropy
-from samedice.torch._loss import call as _rows_call
-from samedice.torch._loss.summaries import Operands, Settings
-
-
-def checked_budget(memory_budget: Any) -> int | None:
-    """Return a number of bytes, or None for the default."""
-    return None if memory_budget is None else _arguments.integer("memory_budget", memory_budget, 1)
+from samedice.torch._base.tensors import check_floating
+from samedice.torch._loss.call import Request, check_weight, checked_settings
+from samedice.torch._loss.run import run
 
 
 def linear_cross_entropy(
@@ -68,51 +62,36 @@ def linear_cross_entropy(
         The loss, in the input's type; under autocast, in float32.
 
     Raises:
-        IndexError: A target is neither a class nor ignore_index. On a GPU, its loss and the
-            gradients are NaN instead.
+        IndexError: A target is neither a class nor ignore_index. On a GPU, an assertion fails
+            on the device, as in PyTorch.
     """
-    ignored = -100 if ignore_index is None else ignore_index
+    request = Request(
+        input,
+        target,
+        (linear_weight, linear_bias),
+        weight,
+        ignore_index=-100 if ignore_index is None else ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
+        logit_scale=logit_scale,
+        softcap=softcap,
+        divisor=divisor,
+        shift=shift,
+        memory_budget=memory_budget,
+        chunking=options,
+        group=group,
+        num_classes=num_classes,
+    )
     if group is None and isinstance(linear_weight, Tensor) and linear_weight.dim() > 2:
-        return cross_entropy(
-            _many_logits(input, linear_weight, linear_bias, shift),
-            target,
-            weight,
-            ignore_index=ignored,
-            reduction=reduction,
-            label_smoothing=label_smoothing,
-            z_loss=z_loss,
-            softcap=softcap,
-            logit_scale=logit_scale,
-            divisor=divisor,
-            num_classes=num_classes,
-        )
-
-    def check() -> _rows_call.Call:
-        _tensors.check_floating("linear_weight", linear_weight)
-        settings = Settings(
-            *_arguments.loss_options(
-                ignored, reduction, label_smoothing, z_loss, logit_scale, softcap
-            ),
-            memory_budget=checked_budget(memory_budget),
-            most_rows=_most_rows(options),
-        )
-        operands = Operands(input, linear_weight, linear_bias, target, weight)
-        return _rows_call.checked_call(operands, settings, group, num_classes, shift, divisor)
-
-    (loss,) = _rows_call.run(check, input, linear_weight, group)
-    return loss.to(_loss_dtype(input, target, weight))
-
-
-def _most_rows(options: Any) -> int | None:
-    if options is not None and not hasattr(options, "batch_chunk_size"):
-        raise TypeError(f"options is {options!r}; it must be a LinearCrossEntropyOptions, or None")
-    rows = None if options is None else options.batch_chunk_size
-    return None if rows is None else _arguments.integer("options.batch_chunk_size", rows, 1)
+        logits = _many_logits(input, linear_weight, linear_bias, shift)
+        request = request._replace(input=logits, head=None, classes_last=False)
+    return run(request)[0]
 
 
 def _many_logits(input: Tensor, weight: Tensor, bias: Tensor | None, shift: int) -> Tensor:
     """Return logits of shape (N, C, d1, ...), from a weight of shape (C, d1, ..., H)."""
-    _tensors.check_floating("input", input)
+    check_floating("input", input)
     if input.shape[1:] != weight.shape[-1:] or shift:
         raise ValueError(
             f"input has shape {list(input.shape)} and shift is {shift}; a linear_weight of shape "
@@ -161,9 +140,10 @@ class LinearCrossEntropyLoss(nn.Module):
     ) -> None:
         super().__init__()
         ignored = -100 if ignore_index is None else ignore_index
-        _arguments.loss_options(ignored, reduction, label_smoothing, z_loss, logit_scale, softcap)
+        settings = ignored, reduction, label_smoothing, z_loss, logit_scale, softcap
+        checked_settings(Request(None, None, None, None, *settings, memory_budget=memory_budget))
         if weight is not None and group is None:
-            check_weight(weight, num_classes, weight.device)
+            check_weight(weight, num_classes)
         self.num_classes = num_classes
         self.out_features = tuple(out_features)
         outputs = num_classes * math.prod(out_features)
@@ -177,7 +157,7 @@ class LinearCrossEntropyLoss(nn.Module):
         self.logit_scale = logit_scale
         self.divisor = divisor
         self.shift = _arguments.integer("shift", shift, 0)
-        self.memory_budget = checked_budget(memory_budget)
+        self.memory_budget = memory_budget
         self.group = group
         self.options = options
 

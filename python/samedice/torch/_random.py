@@ -1,7 +1,7 @@
 """Random tensors for PyTorch, with the same numbers on every device."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,68 +9,25 @@ from typing_extensions import Unpack
 
 from samedice import _arguments
 from samedice._distributions import Bernoulli, Draw, Integers, Normal, Uniform
-from samedice._profile import Profile, Shard
-from samedice.torch._base import shards as _distributed
-from samedice.torch._base import tensors as _tensors
-from samedice.torch._draws import dice as _dice
-from samedice.torch._draws import generators as _generators
-from samedice.torch._draws.fill import fill
+from samedice.torch._base.tensors import check_dense, fresh, is_direct
+from samedice.torch._draws.dice import Options
+from samedice.torch._draws.fill import filled
 
 Device = torch.device | str | int | None
-
-
-class Options(TypedDict, total=False):
-    """Which numbers to draw. These mean what they mean to `dropout`."""
-
-    seed: int | None
-    offset: int
-    profile: str | Profile | None
-    shard: Shard | None
-    generator: torch.Generator | None
-
-
-@torch.compiler.disable
-def _draw(
-    tensor: Tensor,
-    draw: Draw | Tensor,
-    *,
-    seed: int | None = None,
-    offset: int = 0,
-    profile: str | Profile | None = None,
-    shard: Shard | None = None,
-    generator: torch.Generator | None = None,
-) -> Tensor:
-    name, position, source = _dice.choose(seed, offset, profile, generator)
-    if tensor.is_meta:
-        return tensor
-    with torch.no_grad():
-        if source is not None:
-            source.reserve(fill(tensor, draw, name, source.reserve(0), shard))
-            return tensor
-        if seed is None and _distributed.is_distributed(tensor):
-            position = _distributed.agreed(tensor, position, name)
-        elif position is None:
-            position = _generators.draw_default(tensor, name)
-        fill(tensor, draw, name, position, shard)
-    return tensor
 
 
 def _empty(size: Sequence[Any], dtype: torch.dtype | None, device: Device) -> Tensor:
     nested = len(size) == 1 and isinstance(size[0], Sequence)
     shape = _arguments.integers("size", size[0] if nested else size, 0)
     tensor = torch.empty(shape, dtype=dtype, device=device)
-    return (
-        _tensors.fresh(tensor)
-        if tensor.is_floating_point() and _tensors.is_direct(tensor)
-        else tensor
-    )
+    return fresh(tensor) if tensor.is_floating_point() and is_direct(tensor) else tensor
 
 
 def _overwrite(tensor: Tensor, draw: Draw, options: Options) -> Tensor:
-    _tensors.check_dense("tensor", tensor)
+    check_dense("tensor", tensor)
     if tensor.grad_fn is not None and torch.is_grad_enabled():
         raise ValueError("tensor is part of an autograd graph; fill a leaf or a detached tensor")
-    _draw(tensor, draw, **options)
+    filled(tensor, draw, **options)
     torch.autograd.graph.increment_version(tensor)
     return tensor
 
@@ -88,7 +45,7 @@ def rand(
     `dropout` does. With a seed, the numbers are those of `samedice.rand` on every device. Without,
     they follow `torch.manual_seed`, or the enclosing `replay`.
     """
-    tensor: Tensor = _draw(_empty(size, dtype, device), Uniform(0, 1), **options)
+    tensor: Tensor = filled(_empty(size, dtype, device), Uniform(0, 1), **options)
     return tensor.requires_grad_() if requires_grad else tensor
 
 
@@ -100,7 +57,7 @@ def randn(
     **options: Unpack[Options],
 ) -> Tensor:
     """Draw standard normal numbers, like `torch.randn`. See `rand` for the options."""
-    tensor: Tensor = _draw(_empty(size, dtype, device), Normal(0, 1), **options)
+    tensor: Tensor = filled(_empty(size, dtype, device), Normal(0, 1), **options)
     return tensor.requires_grad_() if requires_grad else tensor
 
 
@@ -124,7 +81,7 @@ def randint(
     if size is None:
         raise TypeError("size is missing; call randint(high, size) or randint(low, high, size)")
     draw = Integers(low, high)
-    tensor: Tensor = _draw(_empty((size,), dtype or torch.int64, device), draw, **options)
+    tensor: Tensor = filled(_empty((size,), dtype or torch.int64, device), draw, **options)
     return tensor
 
 
@@ -133,9 +90,9 @@ def bernoulli(input: Tensor, p: float | None = None, **options: Unpack[Options])
 
     The probabilities of a 1 are the input's elements, or `p` if it is given.
     """
-    _tensors.check_dense("input", input)
+    check_dense("input", input)
     out = torch.empty_like(input, memory_format=torch.contiguous_format)
-    tensor: Tensor = _draw(out, input if p is None else Bernoulli(p), **options)
+    tensor: Tensor = filled(out, input if p is None else Bernoulli(p), **options)
     return tensor
 
 

@@ -4,11 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from samedice import _arguments
-from samedice.torch._base import tensors as _tensors
-from samedice.torch._linear_cross_entropy import checked_budget
-from samedice.torch._loss import call as _rows_call
-from samedice.torch._loss.summaries import Operands, Settings
+from samedice.torch._loss.call import Request
+from samedice.torch._loss.run import run
 
 
 class TokenStats(NamedTuple):
@@ -21,23 +18,6 @@ class TokenStats(NamedTuple):
     entropy: Tensor
     lse: Tensor
     argmax: Tensor
-
-
-def _settings(temperature: Any, ignore_index: Any, logit_scale: Any, softcap: Any) -> Settings:
-    options = _arguments.loss_options(ignore_index, "none", 0.0, 0.0, logit_scale, softcap)
-    heat = _arguments.positive("temperature", temperature)
-    # cap * tanh(x / cap) / heat is the soft cap of x / heat at cap / heat.
-    cap = None if options.softcap is None else options.softcap / heat
-    return Settings(*options[:4], options.logit_scale / heat, cap, stats=True)
-
-
-def _rounded(outputs: list[Tensor], input: Tensor) -> TokenStats:
-    log_prob, entropy, lse, argmax = outputs
-    dtype = _tensors.wide_dtype(input.dtype)
-    # Copies, since float64 ones would be views of one tensor and could not be changed in place.
-    return TokenStats._make(
-        [*(each.to(dtype, copy=True) for each in (log_prob, entropy, lse)), argmax]
-    )
 
 
 def token_stats(
@@ -65,13 +45,19 @@ def token_stats(
         group: A process group whose ranks each hold one slice of the classes.
         num_classes: The size of a padded vocabulary.
     """
-
-    def check() -> _rows_call.Call:
-        settings = _settings(temperature, ignore_index, logit_scale, softcap)
-        operands = Operands(input, None, None, target, None)
-        return _rows_call.checked_call(operands, settings, group, num_classes, shift)
-
-    return _rounded(_rows_call.run(check, input, None, group), input)
+    request = Request(
+        input,
+        target,
+        stats=True,
+        temperature=temperature,
+        ignore_index=ignore_index,
+        softcap=softcap,
+        logit_scale=logit_scale,
+        shift=shift,
+        group=group,
+        num_classes=num_classes,
+    )
+    return TokenStats(*run(request))
 
 
 def linear_token_stats(
@@ -93,12 +79,18 @@ def linear_token_stats(
 
     The arguments are those of `token_stats` and `linear_cross_entropy`.
     """
-
-    def check() -> _rows_call.Call:
-        _tensors.check_floating("linear_weight", linear_weight)
-        settings = _settings(temperature, ignore_index, logit_scale, softcap)
-        settings = settings._replace(memory_budget=checked_budget(memory_budget))
-        operands = Operands(input, linear_weight, linear_bias, target, None)
-        return _rows_call.checked_call(operands, settings, group, num_classes, shift)
-
-    return _rounded(_rows_call.run(check, input, linear_weight, group), input)
+    request = Request(
+        input,
+        target,
+        (linear_weight, linear_bias),
+        memory_budget=memory_budget,
+        stats=True,
+        temperature=temperature,
+        ignore_index=ignore_index,
+        softcap=softcap,
+        logit_scale=logit_scale,
+        shift=shift,
+        group=group,
+        num_classes=num_classes,
+    )
+    return TokenStats(*run(request))

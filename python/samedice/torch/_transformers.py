@@ -16,13 +16,11 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree
 
-from samedice import _arguments
-from samedice.torch._base.tensors import wide_dtype
-from samedice.torch._linear_cross_entropy import checked_budget
-from samedice.torch._loss import call as _rows_call
-from samedice.torch._loss.summaries import Operands, Settings
+from samedice.torch._base import internals
+from samedice.torch._base.tensors import PLAIN_TYPES, is_dtensor
+from samedice.torch._loss.call import Request, checked_settings
+from samedice.torch._loss.run import run
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -111,7 +109,7 @@ class _Logits:
     ) -> Any:
         if function in (torch.tanh, nn.functional.tanh) and not kwargs:
             return args[0].tanh()
-        args, kwargs = _pytree.tree_map_only(_Logits, _Logits.tensor, (args, kwargs or {}))
+        args, kwargs = internals.map_nested(_Logits, _Logits.tensor, (args, kwargs or {}))
         return function(*args, **kwargs)
 
 
@@ -135,17 +133,23 @@ class _FusedForward:
         self.__name__ = "forward"
         self.names = list(inspect.signature(model.forward).parameters)
 
+    @property
+    def __code__(self) -> Any:  # torch.export reads it
+        return inspect.unwrap(self.__wrapped__).__code__
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Accelerate binds a forward that it has unwrapped to the model, as if it were a function.
-        return self._run(*(args[1:] if args and args[0] is self.model else args), **kwargs)
+        args = args[1:] if args and args[0] is self.model else args
+        labels = {**dict(zip(self.names, args, strict=False)), **kwargs}.get("labels")
+        wants_logits = labels is None or not (self.model.training or torch.is_grad_enabled())
+        if wants_logits or torch.compiler.is_exporting():
+            return self.__wrapped__(*args, **kwargs)
+        return self._run(*args, **kwargs)
 
     # The model's own forward, which this calls, is still compiled.
-    @functools.partial(torch._disable_dynamo, recursive=False)  # type: ignore[attr-defined, unused-ignore]
+    @functools.partial(torch.compiler.disable, recursive=False)
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         model = self.model
-        labels = {**dict(zip(self.names, args, strict=False)), **kwargs}.get("labels")
-        if labels is None or not (model.training or torch.is_grad_enabled()):
-            return self.__wrapped__(*args, **kwargs)
         if obstacle := _obstacle(model):
             _warn_unfused(obstacle)
             return self.__wrapped__(*args, **kwargs)
@@ -158,12 +162,12 @@ class _FusedForward:
         return _without_stand_ins(output)
 
 
-@torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]
+@torch.compiler.disable
 def _stand_in(head: nn.Linear, input: Tensor) -> _Logits:
     return _Logits(head, input)
 
 
-@torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]
+@torch.compiler.disable
 def _without_stand_ins(output: Any) -> Any:
     entries = output.items() if isinstance(output, dict) else enumerate(output)
     found = {key: each.stored for key, each in entries if isinstance(each, _Logits)}
@@ -180,7 +184,7 @@ def _usual_loss() -> Any:
     return ForCausalLMLoss
 
 
-@torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]
+@torch.compiler.disable
 def _loss(
     memory_budget: int | None,
     /,
@@ -201,22 +205,20 @@ def _loss(
         real = logits.tensor() if isinstance(logits, _Logits) else logits
         counts = num_items_in_batch, ignore_index, shift_labels
         return _usual_loss()(real, labels, vocab_size, *counts, **others)
-    reduction = "mean" if num_items_in_batch is None else "sum"
-    capped = logits.inner is not None
-    scale = logits.outer * (logits.inner or 1.0)
-    options = _arguments.loss_options(
-        ignore_index, reduction, 0.0, 0.0, scale, logits.outer if capped else None
-    )
+    options: dict[str, Any] = {
+        "ignore_index": ignore_index,
+        "reduction": "mean" if num_items_in_batch is None else "sum",
+        "logit_scale": logits.outer * (logits.inner or 1.0),
+        "softcap": None if logits.inner is None else logits.outer,
+        "memory_budget": memory_budget,
+    }
     if shift_labels is None:
         shift_labels = nn.functional.pad(labels, (0, 1), value=ignore_index)[..., 1:]
     target = shift_labels.to(logits.device).reshape(logits.shape[:-1])
 
     def compute(hidden: Tensor) -> Tensor:
-        operands = Operands(hidden, logits.head.weight, logits.head.bias, target, None)
-        settings = Settings(*options, memory_budget=memory_budget)
-        check = functools.partial(_rows_call.checked_call, operands, settings, None, None)
-        (loss,) = _rows_call.run(check, hidden, operands.linear_weight, None)
-        return loss.to(wide_dtype(hidden.dtype))
+        head = logits.head.weight, logits.head.bias
+        return run(Request(hidden, target, head, **options, wide_result=True))[0]
 
     loss = _through(logits.head, logits.hidden, compute)
     if isinstance(num_items_in_batch, Tensor):
@@ -229,9 +231,10 @@ def _obstacle(model: Any) -> str | None:
     head = model.get_output_embeddings()
     if not isinstance(head, nn.Linear) or type(head).forward is not nn.Linear.forward:
         return f"its head is a {type(head).__name__}, not a plain nn.Linear"
+    if type(head.weight) not in PLAIN_TYPES and not is_dtensor(head.weight):
+        return f"its head's weight is a {type(head.weight).__name__}, as a quantised one is"
     # The head is called twice: once for the stand-in, and once for the loss.
-    tables = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-    hooks = [hook for table in tables for hook in getattr(head, table).values()]
+    hooks = internals.hooks_of(head)
     if "forward" in vars(head) or not all(_is_fsdp_hook(hook) for hook in hooks):
         return "its head has a hook, which expects one call that gives logits"
     if model.loss_function is not _usual_loss():
@@ -262,8 +265,9 @@ def fuse_causal_lm(model: _Model, *, memory_budget: int | None = None) -> _Model
         raise TypeError(f"model is a {type(model).__name__}; it must be a transformers model")
     if obstacle := _obstacle(inner):
         raise TypeError(f"model is a {type(inner).__name__} that cannot be fused: {obstacle}")
+    checked_settings(Request(None, None, memory_budget=memory_budget))
     if isinstance(inner.forward, _FusedForward):
-        inner.forward.memory_budget = checked_budget(memory_budget)
+        inner.forward.memory_budget = memory_budget
     else:
-        inner.forward = _FusedForward(inner, checked_budget(memory_budget))
+        inner.forward = _FusedForward(inner, memory_budget)
     return model

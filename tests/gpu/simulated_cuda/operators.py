@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from samedice.torch._intercept.modes import _bound
+from samedice.torch._intercept.modes import bound
 from samedice.torch._intercept.random_operators import OPERATORS
 
 from . import runtime
@@ -58,7 +58,7 @@ def _check(operator, args, tensors):
 
 def _compute(operator, args, kwargs):
     if operator in OPERATORS:  # drawn as a GPU would, by samedice's CPU kernels
-        arguments = _bound(operator, args, kwargs)
+        arguments = bound(operator, args, kwargs)
         generator = torch.cuda.default_generators[0]
         assert (arguments.pop("generator", None) or generator)._cdata == generator._cdata
         return OPERATORS[operator](generator, *arguments.values())

@@ -159,7 +159,6 @@ def install():
         for module in (torch.cuda, torch.cuda.random):
             if hasattr(module, name):
                 setattr(module, name, value)
-    torch._C._cuda_getCurrentRawStream = lambda index: now.stream.cuda_stream
 
     for name, value in list(vars(_core).items()):
         if hasattr(value, "on_cuda"):

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
 # Unlike Tensor.__dlpack__, this only describes the memory: it neither waits nor records an event.
 from torch.utils.dlpack import to_dlpack
 
 from samedice import _core
+from samedice.torch._base import internals
 
 _Options = TypeVar("_Options", bound="_core._Options")
 _served: dict[int, bool] = {}
@@ -23,7 +23,7 @@ def _obstacle(index: int) -> str | None:
         return "PyTorch is built for ROCm"
     if not torch.cuda.is_available():  # fake tensors are being traced, for another machine
         return None if _core.info()["cuda"] else "this build has no CUDA back end"
-    with _disable_current_modes(), torch._C._DisableFuncTorch():
+    with internals.unwatched():
         out = torch.empty(4, dtype=torch.float32, device=torch.device("cuda", index))
         options = placed(_core.RandomOptions("portable", None, None, 0, 0), out)
         try:
@@ -61,7 +61,7 @@ def placed(
     index = tensor.get_device()
     return options.on_cuda(
         index,
-        torch._C._cuda_getCurrentRawStream(index),
+        torch.cuda.current_stream(index).cuda_stream,
         None if random_state is None else to_dlpack(random_state),
         None if workspace is None else to_dlpack(workspace),
     )

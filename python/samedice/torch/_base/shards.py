@@ -1,6 +1,5 @@
 """Finds which block of a DTensor this rank holds, so that it draws the whole tensor's numbers."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,17 +7,6 @@ import torch
 from torch import Tensor
 
 from samedice._profile import Shard
-from samedice.torch._base import tensors as _tensors
-from samedice.torch._draws import generators as _generators
-from samedice.torch._draws.generators import Position
-
-
-def is_distributed(tensor: Any) -> bool:
-    """Tell whether this is a DTensor, without the slow import of its module."""
-    if type(tensor) in _tensors.PLAIN_TYPES:
-        return False
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(tensor, module.DTensor)
 
 
 def _block_placements(tensor: Any) -> tuple[Any, ...]:
@@ -60,24 +48,6 @@ def shard_of(tensor: Any) -> Shard:
 def is_held_here(tensor: Any) -> bool:
     """Tell whether this rank is in the DTensor's mesh."""
     return tensor.device_mesh.get_coordinate() is not None
-
-
-@torch.compiler.disable
-def agreed(tensor: Any, position: Position | None, profile: str) -> Position:
-    """Return the seed and offset of the mesh's first rank, since ranks are often seeded apart.
-
-    `position` is this rank's; None draws it from the default generator.
-    """
-    if position is None:
-        position = _generators.draw_default(tensor, profile)
-    mesh = tensor.device_mesh
-    state = _generators.to_state(position, tensor.device)
-    for axis in range(mesh.ndim if is_held_here(tensor) else 0):
-        torch.distributed.broadcast(state, group=mesh.get_group(axis), group_src=0)
-    if state.is_cuda:
-        return state
-    seed, offset = _generators.from_tensor(state)
-    return seed, offset
 
 
 def map_blocks(function: Callable[[Tensor, Shard], Tensor], tensor: Any) -> Tensor:

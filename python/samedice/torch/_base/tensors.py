@@ -7,18 +7,17 @@ An operator takes one of three ways to its result:
 - composed of PyTorch's own operations, which every transform can differentiate and batch.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
 from samedice import _core
-from samedice.torch._base import cuda as _cuda
+from samedice.torch._base import cuda, internals
 
-LIBRARY = torch.library.Library("samedice", "FRAGMENT")
 FLOAT_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 MAX_RANK = 8
@@ -28,46 +27,21 @@ KERNEL_DEVICES = ("cpu", "cuda")
 _HUGE_PAGE_THRESHOLD = 4 << 20
 
 
-def _all_keys_but(*names: str) -> int:
-    bits = 0
-    for name in names:
-        bits |= torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)).raw_repr()
-    return ~bits
-
-
-# Any other key means that the memory is not the whole story: a lazy negation, a batch, a tracer.
-_SPECIAL_CPU_KEYS = _all_keys_but("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
-_SPECIAL_CUDA_KEYS = _all_keys_but("CUDA", "ADInplaceOrView", "AutogradCUDA", "AutocastCUDA")
-_SPECIAL_THREAD_KEYS = _all_keys_but("BackendSelect", "ADInplaceOrView")
-
-
 def has_kernels(tensor: Tensor) -> bool:
     """Tell whether the extension module can work on this tensor's device."""
-    return tensor.is_cpu or (tensor.is_cuda and _cuda.serves(tensor.device.index))
+    return tensor.is_cpu or (tensor.is_cuda and cuda.serves(tensor.device.index))
 
 
 def is_direct(*tensors: Tensor | None) -> bool:
     """Tell whether the extension module may work on these tensors without PyTorch seeing it."""
-    if (
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._dispatch_tls_local_include_set().raw_repr() & _SPECIAL_THREAD_KEYS
-        or forward_ad._current_level >= 0
-    ):
+    if torch.compiler.is_dynamo_compiling():
         return False
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if type(tensor) not in PLAIN_TYPES:
+    for each in tensors:
+        if each is not None and not (
+            type(each) in PLAIN_TYPES and internals.is_only_memory(each) and has_kernels(each)
+        ):
             return False
-        keys = torch._C._dispatch_keys(tensor).raw_repr()
-        if keys & _SPECIAL_CPU_KEYS and (keys & _SPECIAL_CUDA_KEYS or not has_kernels(tensor)):
-            return False
-    return True
-
-
-def is_transformed() -> bool:
-    """Tell whether `torch.func` or forward mode is on. A library operator would drop tangents."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return internals.is_unwatched() and not internals.is_transformed()
 
 
 def apply(function: type[torch.autograd.Function], *arguments: Any) -> Any:
@@ -85,15 +59,17 @@ def autocasts(device_type: str) -> bool:
     return available and torch.is_autocast_enabled(device_type)
 
 
+def without_autocast(device_type: str) -> contextlib.AbstractContextManager[Any]:
+    """Return a block in which autocast is off for this kind of device."""
+    if autocasts(device_type):
+        return torch.autocast(device_type, enabled=False)
+    return contextlib.nullcontext()
+
+
 def is_dtensor(tensor: Any) -> bool:
     """Recognise a DTensor without importing it."""
     kind = type(tensor)
     return kind not in PLAIN_TYPES and isinstance(tensor, Tensor) and hasattr(kind, "placements")
-
-
-def in_backward() -> bool:
-    """Tell whether this thread is in a backward pass, where checkpointing recomputes."""
-    return torch._C._current_graph_task_id() != -1
 
 
 def check_dense(name: str, tensor: Any) -> None:

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from samedice import _core
-from samedice.torch._base import cuda as _cuda
-from samedice.torch._base import outputs as _outputs
+from samedice.torch._base import cuda, outputs
 from samedice.torch._base.tensors import capsule, layout, wide_dtype
-from samedice.torch._draws import generators as _generators
+from samedice.torch._draws import generators
 from samedice.torch._draws.generators import Position
 
 
@@ -58,8 +57,8 @@ def options_for(
     """Return the options of a call that draws, on this tensor's device."""
     if type(position) is tuple and tensor.is_cpu:  # the usual case, kept short
         return _core.DropoutOptions(*spec, *position, storage_offset)
-    seed, offset, state = _generators.for_kernel(position, tensor)
-    return _cuda.placed(_core.DropoutOptions(*spec, seed, offset, storage_offset), tensor, state)
+    seed, offset, state = generators.for_kernel(position, tensor)
+    return cuda.placed(_core.DropoutOptions(*spec, seed, offset, storage_offset), tensor, state)
 
 
 def forward(
@@ -68,7 +67,7 @@ def forward(
     """Return the result, and the mask or its recipe."""
     start = int(input.storage_offset())
     mask = empty_mask(input, spec.shared_axes) if save_mask else None
-    out = input if inplace else _outputs.empty_like(input)
+    out = input if inplace else outputs.empty_like(input)
     options = options_for(input, position, spec, start)
     _core.dropout(capsule(input), capsule(out), capsule(mask), options)
     return out, Recipe(position, (start, *input.stride())) if mask is None else mask
@@ -76,7 +75,7 @@ def forward(
 
 def backward(grad: Tensor, saved: Tensor | Recipe, spec: Spec) -> Tensor:
     """Return the input's gradient, from the mask or from its recipe."""
-    out = _outputs.empty_like(grad)
+    out = outputs.empty_like(grad)
     if isinstance(saved, Recipe):
         position, numbers = saved
         start, *strides = numbers.tolist() if isinstance(numbers, Tensor) else numbers
@@ -84,7 +83,7 @@ def backward(grad: Tensor, saved: Tensor | Recipe, spec: Spec) -> Tensor:
         options = options_for(grad, position, spec, start)
         _core.dropout_backward_redrawn(capsule(grad), input, capsule(out), options)
     else:
-        options = _cuda.placed(_core.DropoutOptions(*spec), grad)
+        options = cuda.placed(_core.DropoutOptions(*spec), grad)
         _core.dropout_backward(capsule(grad), capsule(saved), capsule(out), options)
     return out
 

@@ -11,16 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedice.torch._base.tensors import (
-    KERNEL_DEVICES,
-    LIBRARY,
-    apply,
-    has_kernels,
-    is_direct,
-    is_transformed,
-)
+from samedice.torch._base import internals, library
+from samedice.torch._base.tensors import apply, has_kernels, is_direct
 from samedice.torch._draws import dropout_kernels as kernels
-from samedice.torch._draws import generators as _generators
+from samedice.torch._draws import generators
 from samedice.torch._draws.dropout_kernels import Recipe, Spec
 from samedice.torch._draws.generators import Position, Sealed
 
@@ -28,21 +22,6 @@ SPEC = (
     "float p, str profile, int shared_axes, bool bernoulli_noise, SymInt[]? global_shape, "
     "SymInt[]? origin"
 )
-TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
-LIBRARY.define(
-    f"dropout(Tensor input, Tensor state, bool save_mask, {SPEC}) -> (Tensor, Tensor)", tags=TAGS
-)
-LIBRARY.define(
-    f"dropout_backward(Tensor grad, Tensor saved, Tensor? state, {SPEC}) -> Tensor", tags=TAGS
-)
-LIBRARY.define(
-    "dropout_decisions(Tensor state, SymInt[] shape, SymInt[] strides, SymInt storage_offset, "
-    f"ScalarType dtype, {SPEC}) -> Tensor",
-    tags=TAGS,
-)
-_dropout = torch.ops.samedice.dropout.default
-_dropout_backward = torch.ops.samedice.dropout_backward.default
-_dropout_decisions = torch.ops.samedice.dropout_decisions.default
 
 
 def remember(ctx: Any, saved: Tensor | Recipe, spec: Spec) -> None:
@@ -69,7 +48,7 @@ def packed(saved: Tensor | Recipe) -> Tensor:
     if not isinstance(saved, Recipe):
         return saved
     numbers = saved.layout
-    return numbers if isinstance(numbers, Tensor) else _generators.to_tensor(*numbers)
+    return numbers if isinstance(numbers, Tensor) else generators.to_tensor(*numbers)
 
 
 def unpacked(saved: Tensor, state: Tensor | None) -> Tensor | Recipe:
@@ -100,8 +79,8 @@ def input_gradient(grad: Tensor, saved: Tensor | Recipe, spec: Spec) -> Tensor:
     is_packed_recipe = isinstance(saved, Recipe) and isinstance(saved.layout, Tensor)
     if is_direct(grad) and not (torch.is_grad_enabled() or is_packed_recipe):
         return kernels.backward(grad, saved, spec)
-    state = _generators.as_state(saved.position) if isinstance(saved, Recipe) else None
-    if is_transformed():  # the operator would drop a tangent of grad
+    state = generators.as_state(saved.position) if isinstance(saved, Recipe) else None
+    if internals.is_transformed():  # the operator would drop a tangent of grad
         ones = torch.ones(grad.shape, dtype=grad.dtype, device=grad.device)
         keep = _dropout_backward(ones, packed(saved), state, *spec) != 0
         return kernels.apply_decisions(grad, keep, spec, forward=False)
@@ -111,14 +90,14 @@ def input_gradient(grad: Tensor, saved: Tensor | Recipe, spec: Spec) -> Tensor:
 def decisions(input: Tensor, position: Position, spec: Spec) -> Tensor:
     """Return a bool for each of a call's decisions, on the input's GPU or else on the host."""
     device = input.device if has_kernels(input) else torch.device("cpu")
-    return _dropout_decisions(_generators.to_state(position, device), *_layout_of(input), *spec)
+    return _dropout_decisions(generators.to_state(position, device), *_layout_of(input), *spec)
 
 
 def dropout(input: Tensor, position: Position, spec: Spec, save_mask: bool) -> Tensor:
     """Run dropout in a way that PyTorch can see, on any device and under any transform."""
-    if is_transformed():
+    if internals.is_transformed():
         return kernels.apply_decisions(input, decisions(input, position, spec), spec, forward=True)
-    state = _generators.as_state(position)
+    state = generators.as_state(position)
     if input.is_meta or has_kernels(input):
         return _dropout(input, state, save_mask, *spec)[0]
     return apply(_HostMaskedDropout, input, state.cpu(), spec)
@@ -147,7 +126,6 @@ class _HostMaskedDropout(torch.autograd.Function):
         return kernels.apply_decisions(grad, keep, ctx.spec, forward=False), None, None
 
 
-@torch.library.impl("samedice::dropout", KERNEL_DEVICES, lib=LIBRARY)
 def _dropout_kernel(
     input: Tensor, state: Tensor, save_mask: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
@@ -162,23 +140,16 @@ def empty_saved(input: Tensor, spec: Spec, save_mask: bool) -> Tensor:
     return torch.empty(1 + input.dim(), dtype=torch.int64, device="cpu")
 
 
-@torch.library.register_fake("samedice::dropout", lib=LIBRARY)
 def _dropout_fake(
     input: Tensor, state: Tensor, save_mask: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
     return torch.empty_like(input), empty_saved(input, Spec(*fields), save_mask)
 
 
-@torch.library.impl("samedice::dropout_backward", KERNEL_DEVICES, lib=LIBRARY)
 def _dropout_backward_kernel(
     grad: Tensor, saved: Tensor, state: Tensor | None, *fields: Any
 ) -> Tensor:
     return kernels.backward(grad, unpacked(saved, state), Spec(*fields))
-
-
-@torch.library.register_fake("samedice::dropout_backward", lib=LIBRARY)
-def _dropout_backward_fake(grad: Tensor, saved: Tensor, *fields: Any) -> Tensor:
-    return torch.empty_like(grad)
 
 
 def _save_dropout(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -196,15 +167,6 @@ def _differentiate(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, .
     return input_gradient(grad, recalled(ctx), ctx.spec), *[None] * (ctx.arity - 1)
 
 
-torch.library.register_autograd(
-    "samedice::dropout", _differentiate, setup_context=_save_dropout, lib=LIBRARY
-)
-torch.library.register_autograd(
-    "samedice::dropout_backward", _differentiate, setup_context=_save_dropout_backward, lib=LIBRARY
-)
-
-
-@torch.library.impl("samedice::dropout_decisions", KERNEL_DEVICES, lib=LIBRARY)
 def _dropout_decisions_kernel(
     state: Tensor,
     shape: Sequence[int],
@@ -216,7 +178,6 @@ def _dropout_decisions_kernel(
     return kernels.draw_decisions(state, shape, strides, storage_offset, dtype, Spec(*fields))
 
 
-@torch.library.register_fake("samedice::dropout_decisions", lib=LIBRARY)
 def _dropout_decisions_fake(state: Tensor, shape: Sequence[int], *others: Any) -> Tensor:
     sizes = kernels.mask_shape(shape, Spec(*others[3:]).shared_axes)
     return state.new_empty(sizes, dtype=torch.bool)
@@ -228,4 +189,24 @@ def _dropout_decisions_vmap(
     return torch.stack([_dropout_decisions(state, *others) for state in states.unbind(dims[0])]), 0
 
 
-torch.library.register_vmap("samedice::dropout_decisions", _dropout_decisions_vmap, lib=LIBRARY)
+_dropout = library.define(
+    f"dropout(Tensor input, Tensor state, bool save_mask, {SPEC}) -> (Tensor, Tensor)",
+    _dropout_kernel,
+    _dropout_fake,
+    save=_save_dropout,
+    backward=_differentiate,
+)
+_dropout_backward = library.define(
+    f"dropout_backward(Tensor grad, Tensor saved, Tensor? state, {SPEC}) -> Tensor",
+    _dropout_backward_kernel,
+    lambda grad, *_: torch.empty_like(grad),
+    save=_save_dropout_backward,
+    backward=_differentiate,
+)
+_dropout_decisions = library.define(
+    "dropout_decisions(Tensor state, SymInt[] shape, SymInt[] strides, SymInt storage_offset, "
+    f"ScalarType dtype, {SPEC}) -> Tensor",
+    _dropout_decisions_kernel,
+    _dropout_decisions_fake,
+    vmap=_dropout_decisions_vmap,
+)

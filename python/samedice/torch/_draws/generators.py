@@ -11,14 +11,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch._functorch.config
-import torch.fx.traceback
 from torch import Tensor
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils.checkpoint import checkpoint
 
 from samedice._arguments import INT64_LIMIT, UINT64_LIMIT
-from samedice.torch._base import tensors as _tensors
+from samedice.torch._base import internals, library, shards
 
 Position = tuple[int, int] | Tensor  # a seed and an offset, or a state that holds them
 
@@ -51,22 +48,13 @@ def offset_step(profile: str) -> int:
     return 1 if profile.lower().startswith("portable") else 4
 
 
-def draw_into(word: Tensor, generator: torch.Generator) -> tuple[int, int]:
-    """Return the generator's seed, since its draws ignore the upper half, and one 64-bit draw."""
-    offset = int(word.random_(-INT64_LIMIT, None, generator=generator).item()) % UINT64_LIMIT
-    return generator.initial_seed(), offset
-
-
-def draw_on_host(generator: torch.Generator, step: int) -> tuple[int, int]:
-    """Draw a seed, and an offset that is a multiple of `step`."""
-    seed, offset = draw_into(torch.empty((), dtype=torch.int64, device=generator.device), generator)
-    return seed, offset - offset % step
-
-
 def draw(generator: torch.Generator, step: int) -> Position:
     """Draw a position whose offset is a multiple of `step`, without waiting for a GPU."""
     if generator.device.type != "cuda":
-        return draw_on_host(generator, step)
+        word = torch.empty((), dtype=torch.int64, device=generator.device)
+        offset = int(word.random_(-INT64_LIMIT, None, generator=generator).item()) % UINT64_LIMIT
+        # The generator's draws ignore the upper half of its seed.
+        return generator.initial_seed(), offset - offset % step
     # The seed is drawn too: a CUDA graph would keep initial_seed() past the next manual_seed.
     state = torch.empty(2, dtype=torch.int64, device=generator.device)
     state.random_(-INT64_LIMIT, None, generator=generator)
@@ -77,9 +65,22 @@ def draw(generator: torch.Generator, step: int) -> Position:
 
 def draw_default(tensor: Tensor, profile: str) -> Position:
     """Draw a position for this profile from the default generator of the tensor's device."""
-    if tensor.is_cpu:  # the usual case, kept short
-        return draw_on_host(torch.default_generator, offset_step(profile))
     return draw(default_generator(tensor.device), offset_step(profile))
+
+
+@torch.compiler.disable
+def agreed(tensor: Any, position: Position | None, profile: str) -> Position:
+    """Return the position of a DTensor's first rank, since ranks are often seeded apart.
+
+    `position` is this rank's; None draws it from the default generator.
+    """
+    if position is None:
+        position = draw_default(tensor, profile)
+    mesh = tensor.device_mesh
+    state = to_state(position, tensor.device)
+    for axis in range(mesh.ndim if shards.is_held_here(tensor) else 0):
+        torch.distributed.broadcast(state, group=mesh.get_group(axis), group_src=0)
+    return state if state.is_cuda else from_tensor(state)
 
 
 def _signed(numbers: Sequence[int]) -> list[int]:
@@ -92,9 +93,10 @@ def to_tensor(*numbers: int) -> Tensor:
     return torch.tensor(_signed(numbers), dtype=torch.int64, device="cpu")
 
 
-def from_tensor(state: Tensor) -> list[int]:
-    """Undo `to_tensor`."""
-    return [value % UINT64_LIMIT for value in state.tolist()]
+def from_tensor(state: Tensor) -> tuple[int, int]:
+    """Read a state's seed and offset."""
+    seed, offset = state.tolist()
+    return seed % UINT64_LIMIT, offset % UINT64_LIMIT
 
 
 def as_state(position: Position) -> Tensor:
@@ -119,45 +121,27 @@ def for_kernel(position: Position, tensor: Tensor) -> tuple[int, int, Tensor | N
         return *position, None
     if position.is_cuda and position.device == tensor.device:
         return 0, 0, position
-    seed, offset = from_tensor(position)
-    return seed, offset, None
-
-
-# `anchor` is an empty tensor on the generator's device, new for each call so that no compiler can
-# take two draws for one.
-_tensors.LIBRARY.define(
-    "draw_state(Tensor anchor, int step) -> Tensor", tags=(torch.Tag.nondeterministic_seeded,)
-)
-_draw_state = torch.ops.samedice.draw_state.default
-
-
-@torch.library.impl("samedice::draw_state", "default", lib=_tensors.LIBRARY)
-def _draw_state_kernel(anchor: Tensor, step: int) -> Tensor:
-    return to_state(draw(default_generator(anchor.device), step), anchor.device)
-
-
-@torch.library.register_fake("samedice::draw_state", lib=_tensors.LIBRARY)
-def _draw_state_fake(anchor: Tensor, step: int) -> Tensor:
-    return anchor.new_empty(2, dtype=torch.int64)
+    return *from_tensor(position), None
 
 
 def _draw_state_vmap(info: Any, dims: Any, anchor: Tensor, step: int) -> tuple[Tensor, int]:
     return torch.stack([_draw_state(one, step) for one in anchor.unbind(dims[0])]), 0
 
 
-torch.library.register_vmap("samedice::draw_state", _draw_state_vmap, lib=_tensors.LIBRARY)
+# `anchor` is an empty tensor on the generator's device, new for each call so that no compiler can
+# take two draws for one.
+_draw_state = library.define(
+    "draw_state(Tensor anchor, int step) -> Tensor",
+    lambda anchor, step: to_state(draw(default_generator(anchor.device), step), anchor.device),
+    lambda anchor, step: anchor.new_empty(2, dtype=torch.int64),
+    vmap=_draw_state_vmap,
+    tags=(torch.Tag.nondeterministic_seeded,),
+)
 
 
 @torch.compiler.assume_constant_result
 def _short_of_memory() -> bool:
-    """Tell whether the compiler may recompute any operator of the graph that is being traced."""
-    annotations = torch.fx.traceback.get_current_meta().get("custom", {})
-    config = torch._functorch.config
-    return bool(
-        annotations.get("_region_activation_memory_budget", config.activation_memory_budget) < 1
-        or config.aggressive_recomputation
-        or not config.ban_recompute_not_in_allowlist
-    )
+    return internals.may_recompute_anything()
 
 
 def draw_state(device: torch.device, profile: str) -> Tensor:
@@ -165,7 +149,7 @@ def draw_state(device: torch.device, profile: str) -> Tensor:
     step = offset_step(profile)
     if not _has_generator(device.type):
         device = torch.device("cpu")
-    if _tensors.is_transformed():
+    if internals.is_transformed():
         # This draws nothing, but vmap refuses or batches it as its `randomness` argument says.
         return _draw_state(torch.randint(1, (0,), device=device), step)
     anchor = torch.empty(0, device=device)
@@ -176,8 +160,12 @@ def draw_state(device: torch.device, profile: str) -> Tensor:
     return _draw_state(anchor, step)
 
 
-_tensors.LIBRARY.define("as_drawn(Tensor state) -> Tensor", tags=torch.Tag.nondeterministic_seeded)
-_tensors.LIBRARY.impl("as_drawn", torch.clone, "CompositeExplicitAutograd")
+_as_drawn = library.define(
+    "as_drawn(Tensor state) -> Tensor",
+    torch.clone,
+    torch.empty_like,
+    tags=(torch.Tag.nondeterministic_seeded,),
+)
 
 
 def as_drawn(seed: int, offset: int) -> tuple[int, int]:
@@ -186,7 +174,8 @@ def as_drawn(seed: int, offset: int) -> tuple[int, int]:
     Recomputation skips the draws that the policy saved, and so counts less. A policy that saves the
     random operators must therefore save this position too.
     """
-    modes = _get_current_dispatch_mode_stack()
-    if any(type(mode).__module__ == "torch.utils.checkpoint" for mode in modes):
-        seed, offset = from_tensor(torch.ops.samedice.as_drawn(to_tensor(seed, offset)))
+    if any(
+        type(mode).__module__ == "torch.utils.checkpoint" for mode in internals.dispatch_modes()
+    ):
+        return from_tensor(_as_drawn(to_tensor(seed, offset)))
     return seed, offset

@@ -6,25 +6,21 @@ earlier. Whatever they do not take goes on to the original.
 
 import functools
 import numbers
-import types
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import _VF, Tensor
-from torch._subclasses.fake_tensor import is_fake
+from torch import Tensor
 from torch.nn import functional
 from torch.overrides import handle_torch_function
 
 from samedice.torch._attention import attention
-from samedice.torch._base import routing as _routing
-from samedice.torch._base import tensors as _tensors
-from samedice.torch._base.patch import Patch, PatchWithImports
-from samedice.torch._cross_entropy import cross_entropy
-from samedice.torch._dropout import dropout
-
-Function = Callable[..., Any]
-_SUBCLASS = torch._C.DispatchKey.Python  # set for a subclass with operators of its own
+from samedice.torch._base import internals, routing
+from samedice.torch._base.tensors import FLOAT_DTYPES, MAX_RANK, PLAIN_TYPES, autocasts, has_kernels
+from samedice.torch._draws import dropout_run
+from samedice.torch._intercept.patch import Change, Function, Patch, PatchWithImports, Traced
+from samedice.torch._loss.call import Request, check
+from samedice.torch._loss.run import run_checked
 
 
 def _is_ordinary(tensor: Any, any_device: bool = False) -> bool:
@@ -36,12 +32,10 @@ def _is_ordinary(tensor: Any, any_device: bool = False) -> bool:
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_nested:
         return False
     if torch.compiler.is_dynamo_compiling():
-        return any_device or (type(tensor) in _tensors.PLAIN_TYPES and _tensors.has_kernels(tensor))
-    if torch.jit.is_tracing() or is_fake(tensor):
+        return any_device or (type(tensor) in PLAIN_TYPES and has_kernels(tensor))
+    if torch.jit.is_tracing() or internals.is_fake(tensor):
         return False
-    return any_device or (
-        not torch._C._dispatch_keys(tensor).has(_SUBCLASS) and _tensors.has_kernels(tensor)
-    )
+    return any_device or (not internals.has_own_operators(tensor) and has_kernels(tensor))
 
 
 def _takes_dropout(input: Any, p: Any) -> bool:
@@ -49,25 +43,43 @@ def _takes_dropout(input: Any, p: Any) -> bool:
         p = p.item()
     if not (isinstance(p, numbers.Real) and 0 < float(p) <= 1):
         return False
-    routing = _routing.current()
-    replayed = routing.source is not None
+    now = routing.current()
+    replayed = now.replay is not None and not now.paused
     return (
-        (routing.accelerated or replayed)
+        (now.accelerated or replayed)
         and _is_ordinary(input, any_device=replayed)
-        and input.dtype in _tensors.FLOAT_DTYPES
+        and input.dtype in FLOAT_DTYPES
     )
 
 
 def _dropout(original: Function, *, inplace: bool, features: bool) -> Function:
     def routed_dropout(input: Tensor, p: float, train: bool) -> Any:
-        if train and _takes_dropout(input, p):
-            if not features:
-                return dropout(input, p, True, inplace)
-            if 2 <= input.dim() <= _tensors.MAX_RANK:
-                return dropout(input, p, True, inplace, shared_axes=tuple(range(2, input.dim())))
+        if train is True and _takes_dropout(input, p):
+            axes = tuple(range(2, input.dim())) if features else ()
+            overlaps = inplace and 0 in input.stride()  # which PyTorch refuses in its own way
+            if (not features or 2 <= input.dim() <= MAX_RANK) and not overlaps:
+                return dropout_run.run(input, p, True, inplace, shared_axes=axes)
         return original(input, p, train)
 
     return routed_dropout
+
+
+def _as_autocast(tensor: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """Return a tensor's type, once autocast has cast an operator's arguments to `dtype`."""
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return dtype if eligible and autocasts(tensor.device.type) else tensor.dtype
+
+
+def _takes_loss(input: Tensor, target: Tensor, weight: Tensor | None) -> bool:
+    """PyTorch's loss is stricter about types than samedice's, and what it refuses stays with it."""
+    tensors = (input, target) if weight is None else (input, target, weight)
+    if not (routing.current().accelerated and all(_is_ordinary(each) for each in tensors)):
+        return False
+    if input.numel() == 0 or target.is_floating_point():
+        return input.numel() > 0
+    return target.dtype == torch.int64 and (
+        weight is None or _as_autocast(weight, torch.float32) == _as_autocast(input, torch.float32)
+    )
 
 
 def _cross_entropy_loss(original: Function) -> Function:
@@ -79,20 +91,16 @@ def _cross_entropy_loss(original: Function) -> Function:
         ignore_index: int = -100,
         label_smoothing: float = 0.0,
     ) -> Any:
-        if (
-            _routing.current().accelerated
-            and _is_ordinary(self)
-            and _is_ordinary(target)
-            and (weight is None or _is_ordinary(weight))
-            and self.dtype in _tensors.FLOAT_DTYPES
-            and self.numel() > 0
-            and 0 <= label_smoothing <= 1
-        ):
-            name = ("none", "mean", "sum")[reduction]
-            return cross_entropy(
-                self, target, weight, None, ignore_index, None, name, label_smoothing
-            )
-        return original(self, target, weight, reduction, ignore_index, label_smoothing)
+        call = None
+        if _takes_loss(self, target, weight):
+            options = ignore_index, ("none", "mean", "sum")[reduction], label_smoothing
+            try:  # noqa: SIM105 (Dynamo)
+                call = check(Request(self, target, None, weight, *options, classes_last=False))
+            except (TypeError, ValueError):
+                pass
+        if call is None:
+            return original(self, target, weight, reduction, ignore_index, label_smoothing)
+        return run_checked(call._replace(keeps_copy=True))[0]
 
     return routed_cross_entropy
 
@@ -101,20 +109,40 @@ def _is_usual_attention(
     query: Tensor, key: Any, value: Any, mask: Any, is_causal: bool, enable_gqa: bool
 ) -> bool:
     anywhere = not query.is_cpu
-    autocast = torch.is_autocast_enabled(query.device.type)
+    cast = (
+        torch.get_autocast_dtype(query.device.type) if autocasts(query.device.type) else query.dtype
+    )
+    dtype = _as_autocast(query, cast)
     for tensor in (query, key, value):
         if not _is_ordinary(tensor, anywhere) or tensor.dim() < 2 + enable_gqa:
             return False
-        if tensor.numel() == 0 or not (autocast or tensor.dtype == query.dtype):
+        if tensor.numel() == 0 or _as_autocast(tensor, cast) != dtype:
             return False
+    if key.shape[-2] != value.shape[-2]:
+        return False
     if mask is None:
         return True
     return (
         not is_causal
         and _is_ordinary(mask, anywhere)
-        and type(mask) in _tensors.PLAIN_TYPES
-        and (mask.dtype in (torch.bool, torch.float32, query.dtype) or autocast)
+        and type(mask) in PLAIN_TYPES
+        and _as_autocast(mask, cast) in (torch.bool, torch.float32, dtype)
     )
+
+
+def _refuse_fused_attention(replay: routing.Replay) -> None:
+    backends = torch.backends.cuda
+    fused = (
+        backends.flash_sdp_enabled()
+        or backends.mem_efficient_sdp_enabled()
+        or backends.cudnn_sdp_enabled()
+    )
+    if fused and not replay.portable:
+        replay.refuse(
+            "the dropout of scaled_dot_product_attention, which a fused kernel draws",
+            "Run both sides under torch.nn.attention.sdpa_kernel(SDPBackend.MATH), or use "
+            "eager attention (need_weights=True; in transformers, attn_implementation='eager')",
+        )
 
 
 def _attention(original: Function) -> Function:
@@ -137,9 +165,9 @@ def _attention(original: Function) -> Function:
                 public, (attn_mask,), *arguments, scale=scale, enable_gqa=enable_gqa
             )
         if _takes_dropout(query, dropout_p):
-            source = _routing.random_source()
+            source = routing.active_replay()
             if source is not None:
-                source.before_attention_dropout()
+                _refuse_fused_attention(source)
             # On a GPU, PyTorch's attention is fused, and so only a replay has reason to take it.
             if (query.is_cpu or source is not None) and _is_usual_attention(
                 query, key, value, attn_mask, is_causal, enable_gqa
@@ -150,39 +178,13 @@ def _attention(original: Function) -> Function:
     return scaled_dot_product_attention
 
 
-def _twin(original: Function) -> Function:
-    """Copy a function. Dynamo records the original as one call, but steps into a copy."""
-    if not isinstance(original, types.FunctionType):
-        return original
-    code = original.__code__.replace()  # compiled code notices the patch by this object's identity
-    twin = types.FunctionType(
-        code, original.__globals__, None, original.__defaults__, original.__closure__
-    )
-    twin.__kwdefaults__ = original.__kwdefaults__
-    return functools.update_wrapper(twin, original)
-
-
-PATCHES = (
-    *(
-        Patch(
-            owner,
-            name,
-            functools.partial(_dropout, inplace=name.endswith("_"), features="feature" in name),
-        )
-        for owner in (_VF, torch)
-        for name in ("dropout", "dropout_", "feature_dropout", "feature_dropout_")
-    ),
-    Patch(torch._C._nn, "cross_entropy_loss", _cross_entropy_loss),
-    PatchWithImports(functional, "scaled_dot_product_attention", _attention),
-    *(
-        PatchWithImports(functional, name, _twin)
-        for name in (
-            "dropout",
-            "dropout1d",
-            "dropout2d",
-            "dropout3d",
-            "cross_entropy",
-            "multi_head_attention_forward",
-        )
-    ),
-)
+def changes() -> Iterator[Change]:
+    """List what makes PyTorch's functions ask the routing."""
+    dropouts, others = internals.functional_namespaces()
+    for name in ("dropout", "dropout_", "feature_dropout", "feature_dropout_"):
+        wrap = functools.partial(_dropout, inplace=name.endswith("_"), features="feature" in name)
+        yield from (Patch(owner, name, wrap) for owner in (dropouts, torch))
+    yield Patch(others, "cross_entropy_loss", _cross_entropy_loss)
+    yield PatchWithImports(functional, "scaled_dot_product_attention", _attention)
+    callers = "dropout", "dropout1d", "dropout2d", "dropout3d", "cross_entropy"
+    yield from (Traced(getattr(functional, n)) for n in (*callers, "multi_head_attention_forward"))

@@ -7,35 +7,29 @@ import torch
 from torch import Tensor
 
 from samedice._arguments import INT64_LIMIT
-from samedice._distributions import Bernoulli, Draw, Integers, Normal, Uniform
+from samedice._distributions import Bernoulli, Integers, Normal, Uniform
 from samedice._profile import Profile
 from samedice.torch._base.routing import RandomSource
-from samedice.torch._draws import dropout_kernels as _dropout_kernels
-from samedice.torch._draws import dropout_ops as _dropout_ops
-from samedice.torch._draws.fill import fill
+from samedice.torch._draws import dropout_kernels, dropout_ops
+from samedice.torch._draws.fill import fill_from
 
 aten = torch.ops.aten
 
 
-def _filled(source: RandomSource, tensor: Tensor, draw: Draw | Tensor, profile: str = "") -> Tensor:
-    source.reserve(fill(tensor, draw, profile or source.profile, source.reserve(0)))
-    return tensor
-
-
 def _uniform(source: RandomSource, tensor: Tensor, low: float, high: float) -> Tensor:
-    return _filled(source, tensor, Uniform(low, high))
+    return fill_from(source, tensor, Uniform(low, high))
 
 
 def _normal(source: RandomSource, tensor: Tensor, mean: float, std: float) -> Tensor:
-    return _filled(source, tensor, Normal(mean, std))
+    return fill_from(source, tensor, Normal(mean, std))
 
 
 def _bernoulli(source: RandomSource, tensor: Tensor, p: float | Tensor) -> Tensor:
-    return _filled(source, tensor, p if isinstance(p, Tensor) else Bernoulli(p))
+    return fill_from(source, tensor, p if isinstance(p, Tensor) else Bernoulli(p))
 
 
 def _bernoulli_out(source: RandomSource, p: Tensor, out: Tensor) -> Tensor:
-    return _filled(source, out.resize_(p.shape), p)
+    return fill_from(source, out.resize_(p.shape), p)
 
 
 def _default_high(dtype: torch.dtype) -> int:
@@ -47,7 +41,7 @@ def _default_high(dtype: torch.dtype) -> int:
 def _random_between(source: RandomSource, tensor: Tensor, low: int, high: int | None) -> Tensor:
     if high is None:
         high = INT64_LIMIT if low == -INT64_LIMIT else _default_high(tensor.dtype)
-    return _filled(source, tensor, Integers(low, high))
+    return fill_from(source, tensor, Integers(low, high))
 
 
 def _random_below(source: RandomSource, tensor: Tensor, high: int) -> Tensor:
@@ -59,7 +53,7 @@ def _random(source: RandomSource, tensor: Tensor) -> Tensor:
     profile = Profile(source.profile)
     if profile.family != "portable":
         profile = Profile.cuda(profile.sm_count, profile.threads_per_sm, "1.4")
-    return _filled(source, tensor, Integers(0, _default_high(tensor.dtype)), profile.name)
+    return fill_from(source, tensor, Integers(0, _default_high(tensor.dtype)), profile.name)
 
 
 def _normal_around(
@@ -78,10 +72,10 @@ def _normal_around(
 def _native_dropout(
     source: RandomSource, input: Tensor, p: float, train: bool | None
 ) -> tuple[Tensor, Tensor]:
-    spec = _dropout_kernels.Spec(p, source.profile, 0, False, None, None)
-    position = source.reserve(_dropout_kernels.offset_increment(input, spec))
-    keep = _dropout_ops.decisions(input, position, spec)
-    return _dropout_ops.dropout(input, position, spec, False), keep.to(input.device)
+    spec = dropout_kernels.Spec(p, source.profile, 0, False, None, None)
+    position = source.reserve(dropout_kernels.offset_increment(input, spec))
+    keep = dropout_ops.decisions(input, position, spec)
+    return dropout_ops.dropout(input, position, spec, False), keep.to(input.device)
 
 
 # Each gets the source, then every argument but the generator.

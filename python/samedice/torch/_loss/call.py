@@ -1,21 +1,90 @@
-"""Checks the arguments of a call that goes through row summaries, and picks a way to run it."""
+"""The arguments of every loss, and their only checker."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from samedice import _arguments
-from samedice.torch._base import tensors as _tensors
-from samedice.torch._base.tensors import is_dtensor
-from samedice.torch._cross_entropy import INDEX_DTYPES, divisor_tensor
-from samedice.torch._loss import split as _split
-from samedice.torch._loss import summaries as _rows
-from samedice.torch._loss import summary_ops as _rows_ops
-from samedice.torch._loss.chunks import affords_whole_rows
-from samedice.torch._loss.summaries import Operands, Settings
+from samedice.torch._base import internals
+from samedice.torch._base.tensors import (
+    FLOAT_DTYPES,
+    autocasts,
+    check_dense,
+    check_floating,
+    is_direct,
+    is_dtensor,
+    wide_dtype,
+)
+
+_INDEX_DTYPES = (torch.int64, torch.int32, torch.uint8)
+UNKNOWN_TOTAL = -1  # until the ranks of a split vocabulary have compared their slices
+
+
+class Request(NamedTuple):
+    """A call's arguments as they were given. The public functions say what they mean."""
+
+    input: Any
+    target: Any
+    head: tuple[Any, Any] | None = None  # the weight and bias that make logits of the input
+    weight: Any = None
+    ignore_index: Any = -100
+    reduction: Any = "none"
+    label_smoothing: Any = 0.0
+    z_loss: Any = 0.0
+    logit_scale: Any = 1.0
+    softcap: Any = None
+    divisor: Any = None
+    stats: bool = False  # asks for per-token results, not for the loss
+    temperature: Any = 1.0
+    shift: Any = 0
+    memory_budget: Any = None
+    chunking: Any = None  # PyTorch's LinearCrossEntropyOptions
+    group: Any = None
+    num_classes: Any = None
+    classes_last: bool = True  # or else on axis 1, as PyTorch's loss has them
+    inplace_backward: bool = False
+    wide_result: bool = False  # at least float32, as under autocast
+
+    def class_axis(self) -> int:
+        """Return the input's axis that holds the classes, or that a head turns into them."""
+        last = self.input.dim() - 1
+        return last if self.classes_last else min(last, 1)
+
+
+class Operands(NamedTuple):
+    """The tensors of a call, with classes last. Without `linear_weight`, `input` is the logits."""
+
+    input: Tensor
+    linear_weight: Tensor | None
+    linear_bias: Tensor | None
+    target: Tensor  # int64 classes, or probabilities
+    weight: Tensor | None  # for the whole vocabulary
+
+    def columns(self) -> int:
+        """Count a row's logits here, with padding. Older Dynamos cannot read a property."""
+        return self.input.shape[-1] if self.linear_weight is None else self.linear_weight.shape[0]
+
+
+class Settings(NamedTuple):
+    """All else. The results are (loss, z-loss) or, with `stats`, (log_prob, entropy, lse)."""
+
+    ignore_index: int
+    reduction: str
+    label_smoothing: float
+    z_loss: float
+    logit_scale: float
+    softcap: float | None
+    stats: bool = False
+    first: int = 0  # the class of the first column
+    total: int = 0  # of the whole vocabulary; columns past it are padding
+    product_dtype: torch.dtype = torch.float32
+    memory_budget: int | None = None
+    most_rows: int | None = None
+
+    def classes_among(self, columns: int) -> int:
+        """Count the columns that are not padding."""
+        return max(min(columns, self.total - self.first), 0)
 
 
 class Call(NamedTuple):
@@ -24,7 +93,72 @@ class Call(NamedTuple):
     operands: Operands
     settings: Settings
     divisor: Tensor | None
+    dtype: torch.dtype  # of the results
     padded_positions: int  # ignored ones that a shift left at the end of each sequence
+    overwrite: bool  # backward may write the gradient over the logits
+    keeps_copy: bool = False  # the caller may change the logits before backward
+
+
+def check(request: Request) -> Call:
+    """Check all arguments but the targets' values, and put them in one form."""
+    settings = checked_settings(request)
+    operands = _checked_operands(request, settings)
+    if operands.linear_weight is not None:
+        settings = settings._replace(product_dtype=_product_dtype(operands))
+    total = operands.columns() if request.group is None else UNKNOWN_TOTAL
+    if request.num_classes is not None:
+        total = _arguments.integer("num_classes", request.num_classes, 1)
+    if request.group is None:
+        if total > operands.columns():
+            raise ValueError(f"num_classes is {total}; it must be at most {operands.columns()}")
+        if operands.weight is not None and operands.weight.shape[0] != total:
+            if operands.weight.shape[0] != operands.columns():
+                check_weight(operands.weight, total)
+            operands = operands._replace(weight=operands.weight[:total])
+
+    padded = int(_arguments.integer("shift", request.shift, 0))
+    if padded:
+        operands, padded = _shifted(operands, padded, settings.ignore_index)
+    return Call(
+        operands,
+        settings._replace(total=total),
+        None if request.divisor is None else _divisor(request.divisor, operands.input.device),
+        _result_dtype(operands, request),
+        padded,
+        bool(request.inplace_backward) and _may_overwrite(request.input),
+    )
+
+
+def checked_settings(request: Request) -> Settings:
+    """Check the arguments that are not tensors."""
+    options = _arguments.loss_options(
+        request.ignore_index,
+        request.reduction,
+        request.label_smoothing,
+        request.z_loss,
+        request.logit_scale,
+        request.softcap,
+    )
+    # cap * tanh(x / cap) / heat is the soft cap of x / heat at cap / heat.
+    heat = _arguments.positive("temperature", request.temperature)
+    scale, cap = options.logit_scale / heat, options.softcap and options.softcap / heat
+    for name, value in (("logit_scale", scale), ("softcap", cap)):
+        if value is not None and not 1e-18 <= value <= 1e18:
+            raise ValueError(f"{name} comes to {value}; it must be in [1e-18, 1e18]")
+
+    budget, chunking, rows = request.memory_budget, request.chunking, None
+    if chunking is not None and not hasattr(chunking, "batch_chunk_size"):
+        raise TypeError(f"options is {chunking!r}; it must be a LinearCrossEntropyOptions, or None")
+    if chunking is not None and chunking.batch_chunk_size is not None:
+        rows = _arguments.integer("options.batch_chunk_size", chunking.batch_chunk_size, 1)
+    budget = None if budget is None else _arguments.integer("memory_budget", budget, 1)
+    return Settings(*options[:4], scale, cap, request.stats, memory_budget=budget, most_rows=rows)
+
+
+def check_weight(weight: Tensor, classes: int) -> None:
+    """Refuse class weights that do not fit."""
+    check_floating("weight", weight)
+    _check_shape("weight", weight, (classes,), "one for each class")
 
 
 def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...], reason: str) -> None:
@@ -34,10 +168,69 @@ def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...], reason: str)
         )
 
 
+def _check_device(name: str, tensor: Tensor, device: torch.device) -> None:
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}; it must be on the input's, {device}")
+
+
+def _checked_operands(request: Request, settings: Settings) -> Operands:
+    linear_weight, linear_bias = request.head or (None, None)
+    given = Operands(request.input, linear_weight, linear_bias, request.target, request.weight)
+    required = ("input", "target", "linear_weight") if request.head else ("input", "target")
+    for name, tensor in zip(Operands._fields, given, strict=True):
+        if tensor is not None or name in required:
+            (check_dense if name == "target" else check_floating)(name, tensor)
+            _check_device(name, tensor, given.input.device)  # type: ignore[arg-type]
+    input, weight = given.input, given.weight
+    if request.group is not None and any(is_dtensor(each) for each in (*given, request.divisor)):
+        raise ValueError("group is given with a DTensor; its mesh decides, so it must be None")
+    if input.dim() == 0:
+        raise ValueError("input has no dimensions; it needs at least one")
+    if linear_weight is not None:
+        if linear_weight.dim() != 2 or linear_weight.shape[1] != input.shape[-1]:
+            raise ValueError(
+                f"linear_weight has shape {list(linear_weight.shape)}; it must have shape "
+                f"[classes, {input.shape[-1]}], as wide as the input"
+            )
+        if linear_bias is not None:
+            _check_shape("linear_bias", linear_bias, (given.columns(),), "one for each class")
+    if weight is not None and weight.dim() != 1:
+        raise ValueError(f"weight has shape {list(weight.shape)}; it must have one dimension")
+
+    axis = request.class_axis()
+    classes = input.shape[axis] if linear_weight is None else linear_weight.shape[0]
+    target = _checked_target(request, classes, settings)
+    if axis != input.dim() - 1:
+        input = input.movedim(axis, -1)
+        target = target.movedim(axis, -1) if target.is_floating_point() else target
+    return given._replace(input=input, target=target)
+
+
+def _checked_target(request: Request, classes: int, settings: Settings) -> Tensor:
+    target, shape, axis = request.target, request.input.shape, request.class_axis()
+    before, after = tuple(shape[:axis]), tuple(shape[axis + 1 :])
+    if target.dtype in _INDEX_DTYPES:
+        if len(shape) == 1 and target.shape == (1,) and not request.classes_last:
+            target = target[0]
+        _check_shape("target", target, (*before, *after), "one class for each row")
+        return target.long()
+    if target.dtype not in FLOAT_DTYPES or settings.stats:
+        other = "" if settings.stats else ", or floating for probabilities"
+        raise TypeError(f"target is {target.dtype}; it must be int64, int32 or uint8{other}")
+    reason = f"since {target.dtype} means probabilities"
+    _check_shape("target", target, (*before, classes, *after), reason)
+    if settings.ignore_index >= 0:
+        raise ValueError(
+            f"ignore_index is {settings.ignore_index}, but target holds probabilities; "
+            "it must be negative"
+        )
+    return target
+
+
 def _product_dtype(operands: Operands) -> torch.dtype:
     """Return the type in which `functional.linear` would multiply."""
     kind = operands.input.device.type
-    casts = _tensors.autocasts(kind)
+    casts = autocasts(kind)
 
     def seen(tensor: Tensor) -> torch.dtype:
         cast = casts and tensor.dtype != torch.float64
@@ -50,43 +243,16 @@ def _product_dtype(operands: Operands) -> torch.dtype:
     return dtype
 
 
-def _check_tensors(operands: Operands, settings: Settings) -> None:
-    input, linear_weight, linear_bias, target, weight = operands
-    _tensors.check_floating("input", input)
-    _tensors.check_dense("target", target)
-    for name, tensor in zip(Operands._fields, operands, strict=True):
-        if tensor is not None and name != "target":
-            _tensors.check_floating(name, tensor)
-        if tensor is not None and tensor.device != input.device:
-            raise ValueError(
-                f"{name} is on {tensor.device}; it must be on the input's, {input.device}"
-            )
-    if input.dim() == 0:
-        raise ValueError("input has no dimensions; it needs at least one")
-    if linear_weight is not None:
-        if linear_weight.dim() != 2 or linear_weight.shape[1] != input.shape[-1]:
-            raise ValueError(
-                f"linear_weight has shape {list(linear_weight.shape)}; it must have shape "
-                f"[classes, {input.shape[-1]}], as wide as the input"
-            )
-        if linear_bias is not None:
-            _check_shape("linear_bias", linear_bias, (operands.columns(),), "one for each class")
-    if weight is not None and weight.dim() != 1:
-        raise ValueError(f"weight has shape {list(weight.shape)}; it must have one dimension")
-
-    if target.dtype in INDEX_DTYPES:
-        _check_shape("target", target, input.shape[:-1], "one class for each row")
-    elif target.dtype in _tensors.FLOAT_DTYPES and not settings.stats:
-        shape = (*input.shape[:-1], operands.columns())
-        _check_shape("target", target, shape, f"since {target.dtype} means probabilities")
-        if settings.ignore_index >= 0:
-            raise ValueError(
-                f"ignore_index is {settings.ignore_index}, but target holds probabilities; "
-                "it must be negative"
-            )
-    else:
-        other = "" if settings.stats else ", or floating for probabilities"
-        raise TypeError(f"target is {target.dtype}; it must be int64, int32 or uint8{other}")
+def _result_dtype(operands: Operands, request: Request) -> torch.dtype:
+    input, _, _, target, weight = operands
+    dtype = input.dtype
+    if target.is_floating_point():
+        dtype = torch.promote_types(dtype, target.dtype)
+        dtype = dtype if weight is None else torch.promote_types(dtype, weight.dtype)
+    # Autocast would copy the logits to float32; reading them as they are gives the same loss.
+    cast = dtype.itemsize == 2 and autocasts(input.device.type)
+    widened = cast or request.stats or request.wide_result
+    return wide_dtype(dtype) if widened else dtype
 
 
 def _shifted(operands: Operands, shift: int, ignore_index: int) -> tuple[Operands, int]:
@@ -102,168 +268,32 @@ def _shifted(operands: Operands, shift: int, ignore_index: int) -> tuple[Operand
     return operands._replace(target=torch.cat((target[..., shift:], ignored), -1)), shift
 
 
-def _gathered(operands: Operands, divisor: Any) -> tuple[Operands, Any]:
-    from samedice.torch._loss import dtensor as _dtensor  # noqa: PLC0415
+def _divisor(divisor: Any, device: torch.device) -> Tensor:
+    """Return the divisor as a tensor without dimensions, on the host or on `device`.
 
-    input, linear_weight, linear_bias, target, weight = operands
-    if not is_dtensor(input):
-        linear_weight = _dtensor.data_parallel_parameter(linear_weight)
-        linear_bias = _dtensor.data_parallel_parameter(linear_bias)
-    if not (is_dtensor(input) and target.is_floating_point()):
-        target = _dtensor.whole(target)
-    weight = _dtensor.whole(weight)
-    return Operands(input, linear_weight, linear_bias, target, weight), _dtensor.whole(divisor)
-
-
-def checked_call(
-    operands: Operands,
-    settings: Settings,
-    group: Any,
-    num_classes: Any,
-    shift: Any = 0,
-    divisor: Any = None,
-) -> Call:
-    """Check the tensors, and fit the settings to them. The logits have their classes last."""
-    _check_tensors(operands, settings)
-    if any(is_dtensor(each) for each in (*operands, divisor)):
-        if group is not None:
-            raise ValueError("group is given with a DTensor; its mesh decides, so it must be None")
-        operands, divisor = _gathered(operands, divisor)
-    if not operands.target.is_floating_point():
-        operands = operands._replace(target=operands.target.long())
-    if operands.linear_weight is not None:
-        settings = settings._replace(product_dtype=_product_dtype(operands))
-    for name, value in (("logit_scale", settings.logit_scale), ("softcap", settings.softcap)):
-        if value is not None and not 1e-18 <= value <= 1e18:
-            raise ValueError(f"{name} comes to {value}; it must be in [1e-18, 1e18]")
-
-    total = operands.columns() if group is None else _split.UNKNOWN_TOTAL
-    if num_classes is not None:
-        total = _arguments.integer("num_classes", num_classes, 1)
-    if group is None:
-        if total > operands.columns():
-            raise ValueError(f"num_classes is {total}; it must be at most {operands.columns()}")
-        if operands.weight is not None:
-            if operands.weight.shape[0] != operands.columns():
-                _check_shape("weight", operands.weight, (total,), "one for each class")
-            operands = operands._replace(weight=operands.weight[:total])
-
-    padded = int(_arguments.integer("shift", shift, 0))
-    if padded:
-        operands, padded = _shifted(operands, padded, settings.ignore_index)
-    if divisor is not None:
-        divisor = divisor_tensor(divisor, operands.input.device)
-        if divisor.is_cpu and _tensors.is_direct(divisor):
-            _arguments.positive("divisor", divisor.item())
-    return Call(operands, settings._replace(total=total), divisor, padded)
-
-
-def _needs_logits(operands: Operands) -> bool:
-    """Tell whether only the unfused operations will do."""
-    # Lazy tensors have no views inside an operator, and so no buffer to reuse.
-    if _tensors.is_transformed() or operands.input.device.type in ("lazy", "xla"):
-        return True
-    constants = operands.target, operands.weight
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in constants)
-
-
-def _local_results(operands: Operands, settings: Settings) -> tuple[Tensor, Tensor]:
-    if _needs_logits(operands) or operands.input.dim() > _tensors.MAX_RANK:
-        return _rows_ops.unfused_results(operands, settings)
-    results, summaries = _rows_ops.row_results(*operands, *settings)
-    return results, summaries
-
-
-def _factors(call: Call) -> Tensor:
-    """Return what multiplies the loss and the z-loss."""
-    (input, _, _, target, weight), settings = call.operands, call.settings
-    ones = torch.ones(2, dtype=_rows.summary_dtype(input.device), device=input.device)
-    if call.divisor is not None:
-        return ones / call.divisor.to(ones.dtype)
-    if settings.reduction != "mean":
-        return ones
-    if target.is_floating_point():
-        return ones / target.shape[:-1].numel()
-    totals = [_rows.target_weights(target, each, settings).sum() for each in (weight, None)]
-    return ones / torch.stack(totals)
-
-
-def _finish(call: Call, results: Tensor, summaries: Tensor) -> list[Tensor]:
-    if call.settings.stats:
-        kept = _rows.kept_rows(call.operands.target, call.settings)
-        argmax = summaries[..., -1].nan_to_num(-1).long()  # a bad target's summary may be NaN
-        outputs = [results[0], results[1], results[2], torch.where(kept, argmax, -1)]
-    else:
-        outputs = [_rows_ops.weighted_loss(results, _factors(call), call.settings)]
-    if call.padded_positions and call.settings.reduction == "none":
-        return [each[..., : -call.padded_positions].contiguous() for each in outputs]
-    return outputs
-
-
-def _run_here(call: Call) -> list[Tensor]:
-    operands, settings = call.operands, call.settings
-    needs = [each is not None and each.requires_grad for each in operands[:3]]
-    if (
-        settings.reduction != "none"
-        and operands.linear_weight is not None
-        and torch.is_grad_enabled()
-        and any(needs)
-        and not _needs_logits(operands)
-        and not (call.divisor is not None and call.divisor.requires_grad)
-        # float16 gradients underflow until a loss scale arrives, in backward. The CPU widens them.
-        and (settings.product_dtype != torch.float16 or operands.input.is_cpu)
-        and affords_whole_rows(settings.total, settings.product_dtype, settings.memory_budget)
-    ):
-        return [_rows_ops.linear_loss(*operands, _factors(call), needs, *settings)[0]]
-    return _finish(call, *_local_results(operands, settings))
-
-
-def _checked_for_split(check: Callable[[], Call], group: Any) -> Call:
-    def check_all() -> Call:
-        call = check()
-        _split.check_differentiable(call.operands)
-        return call
-
-    _split.check_group(group)
-    return _split.checked_everywhere(check_all, group)
-
-
-@torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]
-def _run_split(check: Callable[[], Call], group: Any) -> list[Tensor]:
-    call = _checked_for_split(check, group)
-    results, summaries, weight = _split.row_results(call.operands, call.settings, group)
-    return _finish(
-        call._replace(operands=call.operands._replace(weight=weight)), results, summaries
-    )
-
-
-@torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]
-def _run_sharded(
-    check: Callable[[], Call], input: Any, linear_weight: Any, class_axis: int
-) -> list[Tensor]:
-    from samedice.torch._loss import dtensor as _dtensor  # noqa: PLC0415
-
-    layout = _dtensor.Layout(input, linear_weight, class_axis % max(input.dim(), 1))
-    if layout.group is None:
-        call = check()
-        _split.check_differentiable(call.operands)
-        found = layout.row_results(call.operands, call.settings, _local_results)
-    else:
-        call = _checked_for_split(check, layout.group)
-        split = functools.partial(_split.row_results, group=layout.group)
-        found = layout.row_results(call.operands, call.settings, split)
-    return [_dtensor.replicated(each, layout.mesh) for each in _finish(call, *found)]
-
-
-def run(
-    check: Callable[[], Call], input: Any, linear_weight: Any, group: Any, class_axis: int = -1
-) -> list[Tensor]:
-    """Return the loss, or the token statistics and the arg-max, in full precision.
-
-    `check` does all the checking, so that what it raises on one rank can be raised on the others.
+    One on a GPU cannot be refused without waiting for it, so a value that is not allowed turns NaN.
     """
-    if group is not None:
-        return _run_split(check, group)
-    if is_dtensor(input):
-        return _run_sharded(check, input, linear_weight, class_axis)
-    return _run_here(check())
+    if not isinstance(divisor, Tensor):
+        # Multiplying keeps a number symbolic under torch.compile, so a new value needs no new code.
+        one = torch.ones((), dtype=torch.float64, device="cpu")
+        return one * _arguments.positive("divisor", divisor)
+    if divisor.numel() != 1 or divisor.is_complex():
+        raise ValueError(
+            f"divisor is {divisor.dtype} of shape {list(divisor.shape)}; it must be one real number"
+        )
+    if not divisor.is_cpu:
+        _check_device("divisor", divisor, device)
+    elif is_direct(divisor):
+        _arguments.positive("divisor", divisor.item())
+    if not divisor.is_cuda:
+        return divisor.reshape(())
+    number = divisor.reshape(()).double()
+    return torch.where((number > 0) & (number < torch.inf), number, torch.nan)
+
+
+def _may_overwrite(input: Tensor) -> bool:
+    if is_dtensor(input):  # its local tensor may be a leaf's memory, and has its own version
+        raise ValueError("inplace_backward is True; for a DTensor it must be False")
+    if torch.compiler.is_dynamo_compiling():  # the compiler plans the memory
+        return False
+    return not internals.base_of(input).is_leaf and 0 not in input.stride()

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from samedice.torch._base import outputs as _outputs
+from samedice.torch._base import internals, outputs
 from samedice.torch._base.tensors import fresh, wide_dtype
-from samedice.torch._loss import summaries as _rows
+from samedice.torch._loss import formulas
+from samedice.torch._loss import summaries as passes
+from samedice.torch._loss.call import Operands, Settings
 from samedice.torch._loss.products import Products
-from samedice.torch._loss.summaries import Operands, Settings
+from samedice.torch._loss.targets import kept_rows
 
 _DEFAULT_BUDGET = 128 << 20
 _FEWEST_TILE_CLASSES = 256
@@ -81,8 +83,8 @@ def _clear(tile: Tensor, columns: Tensor) -> None:
 
 def _add_rows(sums: Tensor, rows: Tensor, values: Tensor) -> None:
     """Do what `index_add_` does, in a fixed order: on a GPU, that one uses atomic additions."""
-    if sums.is_cuda:  # without the check of the rows, which in some releases waits for the GPU
-        torch._index_put_impl_(sums, (rows,), values, accumulate=True, unsafe=True)
+    if sums.is_cuda:
+        internals.add_rows_in_order(sums, rows, values)
     else:
         sums.index_add_(0, rows, values)
 
@@ -97,13 +99,14 @@ def empty_gradients(operands: Operands, needs: Sequence[bool], dtype: torch.dtyp
 
 class _Chunk(NamedTuple):
     rows: Tensor
-    hidden: Tensor
+    hidden: Tensor  # with rows of zeros after these, if the products want a round number
     target: Tensor | None  # None for probabilities, which are taken a tile at a time
     is_first: bool
 
 
 class _Tile(NamedTuple):
     columns: slice
+    padded: Tensor  # the logits, and what the products made of those rows of zeros
     logits: Tensor
     target: Tensor
     settings: Settings
@@ -129,7 +132,7 @@ class Walk:
             operands, settings, self._products, whole_rows
         )
         self._row_shape = input.shape[:-1]
-        self._kept = _rows.kept_rows(operands.target, settings).reshape(-1)
+        self._kept = kept_rows(operands.target, settings).reshape(-1)
         self._row_count = len(self._kept)
         # Counting the kept rows would make the host wait for an accelerator.
         self._skips = input.is_cpu
@@ -141,7 +144,9 @@ class Walk:
 
         self.gradients = empty_gradients(operands, needs, self._products.wide)
         stored = self._classes if whole_rows else self._tile_classes
-        self._buffer = self._allocate(min(self._chunk_rows, self._row_count) * stored)
+        self._buffer = self._allocate(
+            self._products.padded(min(self._chunk_rows, self._row_count)) * stored
+        )
         grad_input, grad_weight, grad_bias = self.gradients
         grad_input.zero_()
         grad_weight[self._classes if len(self._order) else 0 :].zero_()
@@ -154,42 +159,36 @@ class Walk:
             return input.new_empty(count, dtype=dtype)
         for gradient in self.gradients:
             fresh(gradient)
-        sums = self.gradients[1]
-        inside = sums.numel() if self._weight.dtype == dtype else 0
-        if dtype == self._products.wide or not (inside or self._whole_rows):
+        if dtype == self._products.wide:
             return fresh(input.new_empty(count, dtype=dtype))
-        # Beside 16-bit products, page faults take a fifth of the time, so this block is kept for
-        # the next call. It holds the weight's sums too, unless they are the caller's gradient.
-        # Only a block of the same size is reused, so both kinds of walk ask for the larger one.
-        rows = _chunk_shape(self._operands, self._settings, self._products, whole_rows=True)[0]
-        count = max(count, min(rows, self._row_count) * self._classes)
-        block = _outputs.empty_like(sums.new_empty(()).expand(inside + count // 2 + 2))
-        if inside:
-            self.gradients[1] = block[:inside].view(sums.shape)
-        return block[inside:].view(dtype)
+        # Beside 16-bit products, page faults take a fifth of the time, so this memory is kept for
+        # the next call. So are the weight's sums, unless they are the caller's gradient.
+        if self._weight.dtype == dtype:
+            self.gradients[1] = outputs.empty_like(self.gradients[1], purpose="sums")
+        return outputs.empty_like(input.new_empty(()).expand(count), dtype, "logits")
 
     def summaries(self, upstream: Tensor | None = None) -> Tensor:
         """Summarise the rows. With an upstream gradient that all share, make gradients too."""
-        summaries = _rows.empty_summaries((self._row_count,), self._order.device)
+        summaries = formulas.empty_summaries((self._row_count,), self._operands.input)
         weight = self._operands.weight
         # Nothing that a tile allocates may outlive it: between the products' freed results, even a
         # small block keeps malloc from reusing them, which cost 60 MiB.
         shape = (-(-self._classes // self._tile_classes), min(self._chunk_rows, len(self._order)))
-        parts = summaries.new_empty((*shape, _rows.FIELDS))
+        parts = summaries.new_empty((*shape, formulas.FIELDS))
         for chunk in self._chunks():
             rows = len(chunk.rows)
             for k, tile in enumerate(self._tiles(chunk)):
-                parts[k, :rows] = _rows.summarize(tile.logits, tile.target, weight, tile.settings)
-            merged = _rows.merge(parts[:, :rows])
+                parts[k, :rows] = passes.summarize(tile.logits, tile.target, weight, tile.settings)
+            merged = formulas.merge(parts[:, :rows], self._settings)
             summaries.index_copy_(0, chunk.rows, merged)
             if upstream is not None:
                 stored = self._tiles(chunk, computed=True)
                 self._differentiate(chunk, stored, merged, upstream[:, None].expand(-1, rows))
-        return summaries.view(*self._row_shape, _rows.FIELDS)
+        return summaries.view(*self._row_shape, formulas.FIELDS)
 
     def differentiate(self, summaries: Tensor, upstream: Tensor) -> None:
         """Make gradients from the summaries of whole rows, computing the logits again."""
-        summaries = summaries.reshape(self._row_count, _rows.FIELDS)
+        summaries = summaries.reshape(self._row_count, formulas.FIELDS)
         upstream = upstream.reshape(len(upstream), self._row_count)
         for chunk in self._chunks():
             rows = chunk.rows
@@ -203,13 +202,15 @@ class Walk:
             hidden = _take(self._operands.input, rows).to(self._products.dtype)
             if not self._skips:  # an ignored row may hold NaN
                 hidden = torch.where(self._kept[rows, None], hidden, 0)
+            if spare := self._products.padded(len(rows)) - len(rows):
+                hidden = torch.nn.functional.pad(hidden, (0, 0, 0, spare))
             yield _Chunk(rows, hidden, None if classes is None else classes[rows], start == 0)
 
     def _weight_tile(self, columns: slice) -> Tensor:
         return self._weight[columns].to(self._products.dtype).contiguous()
 
     def _tiles(self, chunk: _Chunk, computed: bool = False) -> Iterator[_Tile]:
-        rows, bias = len(chunk.rows), self._operands.linear_bias
+        rows, bias = len(chunk.hidden), self._operands.linear_bias
         for first in range(0, self._classes, self._tile_classes):
             count = min(self._tile_classes, self._classes - first)
             columns = slice(first, first + count)
@@ -222,7 +223,7 @@ class Walk:
             if target is None:
                 target = _take(self._operands.target[..., columns], chunk.rows)
             settings = self._settings._replace(first=self._settings.first + first)
-            yield _Tile(columns, logits, target, settings)
+            yield _Tile(columns, logits, logits[: len(chunk.rows)], target, settings)
 
     def _differentiate(
         self, chunk: _Chunk, tiles: Iterable[_Tile], summaries: Tensor, upstream: Tensor
@@ -234,20 +235,24 @@ class Walk:
         # A 16-bit product is rounded before it joins the sums. The targets' terms are most of a
         # gradient, so they go round the products and are rounded only once, at the very end.
         apart = None if products.dtype == products.wide else chunk.target
-        for columns, grad, target, settings in tiles:
-            _rows.write_gradient(grad, target, weight, settings, summaries, upstream, grad)
+        rows = len(chunk.rows)
+        for columns, padded, grad, target, settings in tiles:
+            if len(padded) > rows:  # a bias of minus infinity would turn the sums NaN
+                padded[rows:].zero_()
+            passes.write_gradient(grad, target, weight, settings, summaries, upstream, grad)
             if apart is not None:
                 _clear(grad, apart - settings.first)
             if needs_input:
                 products.accumulate(
-                    grad_hidden, grad, self._weight_tile(columns), columns.start == 0
+                    grad_hidden, padded, self._weight_tile(columns), columns.start == 0
                 )
             if needs_weight:
-                products.accumulate(grad_weight[columns], grad.t(), chunk.hidden, chunk.is_first)
+                products.accumulate(grad_weight[columns], padded.t(), chunk.hidden, chunk.is_first)
             if needs_bias:
                 grad_bias[columns] += grad.sum(0, dtype=products.wide)
+        grad_hidden = grad_hidden[:rows]
         if apart is not None:
-            terms = _rows.target_gradient(summaries, apart, weight, upstream, self._settings)
+            terms = formulas.target_gradient(summaries, apart, weight, upstream, self._settings)
             self._add_target_terms(chunk, apart, terms, grad_hidden)
         if needs_input:
             grad_input.view(self._row_count, grad_hidden.shape[1]).index_copy_(
@@ -267,6 +272,6 @@ class Walk:
             weights = self._weight.index_select(0, inside).to(self._products.dtype)
             grad_hidden.addcmul_(terms.unsqueeze(1), weights)
         if needs_weight:
-            _add_rows(grad_weight, inside, terms.unsqueeze(1) * chunk.hidden)
+            _add_rows(grad_weight, inside, terms.unsqueeze(1) * chunk.hidden[: len(terms)])
         if needs_bias:
             _add_rows(grad_bias, inside, terms)

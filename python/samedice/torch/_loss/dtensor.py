@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from samedice.torch._loss import summaries as _rows
-from samedice.torch._loss.summaries import Operands, Settings
+from samedice.torch._loss.call import Operands, Request, Settings
+from samedice.torch._loss.targets import check_targets
 
 
 def replicated(tensor: Tensor, mesh: DeviceMesh) -> DTensor:
@@ -21,12 +21,12 @@ def replicated(tensor: Tensor, mesh: DeviceMesh) -> DTensor:
     return DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim)
 
 
-def whole(tensor: Any) -> Any:
+def _whole(tensor: Any) -> Any:
     """Gather a DTensor, and leave all else."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
-def data_parallel_parameter(tensor: Any) -> Any:
+def _data_parallel_parameter(tensor: Any) -> Any:
     """Gather a parameter for each rank's own rows. Its gradient is their mean, as in FSDP."""
     if not isinstance(tensor, DTensor):
         return tensor
@@ -35,6 +35,18 @@ def data_parallel_parameter(tensor: Any) -> Any:
     if gathered.requires_grad:
         gathered.register_hook(lambda grad: None if grad is None else grad / mesh.size())
     return gathered
+
+
+def gathered(request: Request) -> Request:
+    """Gather the arguments that every rank needs whole."""
+    target, head = request.target, request.head
+    sharded = isinstance(request.input, DTensor)
+    if head is not None and not sharded:
+        head = _data_parallel_parameter(head[0]), _data_parallel_parameter(head[1])
+    if not (sharded and isinstance(target, Tensor) and target.is_floating_point()):
+        target = _whole(target)
+    weight, divisor = _whole(request.weight), _whole(request.divisor)
+    return request._replace(target=target, head=head, weight=weight, divisor=divisor)
 
 
 def _sharded_axis(tensor: Any, mesh_axis: int) -> int | None:
@@ -47,14 +59,17 @@ def _sharded_axis(tensor: Any, mesh_axis: int) -> int | None:
 class Layout:
     """Which axis of the mesh splits the classes, and which ones share out the rows."""
 
-    def __init__(self, input: DTensor, linear_weight: Any, class_axis: int) -> None:
+    def __init__(self, request: Request) -> None:
+        input, linear_weight = request.input, request.head and request.head[0]
         self.mesh = input.device_mesh
         if isinstance(linear_weight, DTensor) and linear_weight.device_mesh != self.mesh:
             raise ValueError(
                 f"linear_weight is on {linear_weight.device_mesh}; it must be on the input's, "
                 f"{self.mesh}"
             )
-        holder, axis = (input, class_axis) if linear_weight is None else (linear_weight, 0)
+        holder, axis = (
+            (input, request.class_axis()) if linear_weight is None else (linear_weight, 0)
+        )
         splitting = [k for k in range(self.mesh.ndim) if _sharded_axis(holder, k) == axis]
         self._splitting = splitting[-1] if splitting else None
         self.group = self.mesh.get_group(splitting[-1]) if splitting else None
@@ -79,7 +94,7 @@ class Layout:
         rows = self._placements(kept, Replicate())
         by_class = self._placements(rows, Shard(last))
         if any(each.is_shard() for each in rows):  # else other groups would wait for this one
-            _rows.check_targets(target, settings)
+            check_targets(target, settings.total, settings.ignore_index)
 
         def parameter(tensor: Tensor | None) -> Tensor | None:
             placements = self._placements([Replicate()] * len(rows), Shard(0))

@@ -1,20 +1,10 @@
 """The matrix products of the fused loss, borrowed from PyTorch."""
 
-import functools
-from pathlib import Path
-
 import torch
 from torch import Tensor
 
+from samedice.torch._base import internals
 from samedice.torch._base.tensors import wide_dtype
-
-
-@functools.cache
-def _cpu_description() -> frozenset[str]:
-    try:
-        return frozenset(Path("/proc/cpuinfo").read_text().partition("\n\n")[0].split())
-    except OSError:
-        return frozenset()
 
 
 def _has_onednn() -> bool:
@@ -23,20 +13,19 @@ def _has_onednn() -> bool:
 
 def has_bfloat16_products() -> bool:
     """Tell whether this CPU multiplies bfloat16 itself. Emulation is slower than float32."""
-    return (
-        not _cpu_description().isdisjoint(("avx512_bf16", "amx_bf16", "bf16"))
-        and _has_onednn()
-        and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    )
+    cpu = torch.cpu.get_capabilities()
+    return _has_onednn() and any(cpu.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 def prefers_onednn() -> bool:
     """Tell whether float32 is quicker through oneDNN: MKL leaves an AMD CPU's AVX-512 unused."""
-    return (
-        {"AuthenticAMD", "avx512f"} <= _cpu_description()
+    cpu = torch.cpu.get_capabilities()
+    return bool(
+        "AMD" in cpu.get("cpu_name", "")
+        and cpu.get("avx512_f")
         and torch.backends.mkl.is_available()
         and _has_onednn()
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and internals.onednn_linear() is not None
     )
 
 
@@ -49,10 +38,18 @@ class Products:
         native = not on_cpu or (wanted == torch.bfloat16 and has_bfloat16_products())
         self.dtype = wanted if native else self.wide
         self.through_onednn = on_cpu and self.dtype == torch.float32 and prefers_onednn()
+        self._by_shape = self.through_onednn or (on_cpu and self.dtype != self.wide)
+
+    def padded(self, rows: int) -> int:
+        """Round a count of rows up to one of a few, since oneDNN keeps code for each shape."""
+        if not self._by_shape:
+            return rows
+        unit = 1 << max(rows.bit_length() - 3, 3)
+        return -(-rows // unit) * unit
 
     def _product(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         if self.through_onednn and a.numel() > 0 and b.numel() > 0:
-            product: Tensor = torch.ops.mkldnn._linear_pointwise(a, b.t(), bias, "none", [], "")
+            product: Tensor = internals.onednn_linear()(a, b.t(), bias, "none", [], "")
             return product
         return torch.mm(a, b) if bias is None else torch.addmm(bias, a, b)
 

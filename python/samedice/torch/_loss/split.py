@@ -14,23 +14,20 @@ import itertools
 import math
 import weakref
 import zlib
-from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from samedice.torch._base.tensors import apply, is_transformed, wide_dtype
-from samedice.torch._loss import summaries as _rows
-from samedice.torch._loss import summary_ops as _rows_ops
-from samedice.torch._loss.summaries import Operands, Settings
+from samedice.torch._base import internals
+from samedice.torch._base.tensors import apply, wide_dtype
+from samedice.torch._loss import formulas, summary_ops
+from samedice.torch._loss.call import UNKNOWN_TOTAL, Call, Operands, Request, Settings, check
 
-_T = TypeVar("_T")
-UNKNOWN_TOTAL = -1
-
+_TARGETS_DIFFER = "target differs between the ranks; all must give the same one"
 # A row travels as its summary and, from the rank that holds its target, the target's class weight.
-_ROW_FIELDS = _rows.FIELDS + 1
+_ROW_FIELDS = formulas.FIELDS + 1
 
 
 class _Header(NamedTuple):
@@ -53,12 +50,6 @@ class _Agreement:
 
 
 _agreements: "weakref.WeakKeyDictionary[Any, _Agreement]" = weakref.WeakKeyDictionary()
-
-
-def check_group(group: Any) -> None:
-    """Refuse what is not a process group with this process in it."""
-    if not (dist.is_available() and isinstance(group, dist.ProcessGroup)):
-        raise TypeError(f"group is {group!r}; it must be a process group that this rank is in")
 
 
 def _carries(group: Any, device_type: str) -> bool:
@@ -85,13 +76,14 @@ def _gather(group: Any, header: _Header, rows: Tensor | None) -> tuple[list[_Hea
 
 
 def _gather_on_gpu(group: Any, rows: Tensor, target: Tensor) -> Tensor:
-    """Return every rank's rows; all NaN if the ranks' index targets differ."""
+    """Return every rank's rows."""
     if not target.is_floating_point():
         rows = torch.cat((rows, target.unsqueeze(-1).to(rows.dtype)), -1)
     parts = rows.new_empty((group.size(), *rows.shape))
     dist.all_gather(list(parts), rows.contiguous(), group=group)
     targets = parts[..., _ROW_FIELDS:]
-    return torch.where((targets != targets[0]).any(), torch.nan, parts[..., :_ROW_FIELDS])
+    internals.assert_on_device((targets == targets[0]).all(), _TARGETS_DIFFER)
+    return parts[..., :_ROW_FIELDS]
 
 
 def _raise_everywhere(group: Any, error: Exception | None) -> NoReturn:
@@ -105,10 +97,14 @@ def _raise_everywhere(group: Any, error: Exception | None) -> NoReturn:
     raise (getattr(builtins, name) if known else RuntimeError)(f"on rank {rank}: {message}")
 
 
-def checked_everywhere(check: Callable[[], _T], group: Any) -> _T:
-    """Return `check()`. If it raises, so does the `row_results` that the other ranks go on to."""
+def check_everywhere(request: Request, group: Any) -> Call:
+    """Check a call. If that raises, so does the `row_results` that the other ranks go on to."""
+    if not (dist.is_available() and isinstance(group, dist.ProcessGroup)):
+        raise TypeError(f"group is {group!r}; it must be a process group that this rank is in")
     try:
-        return check()
+        call = check(request)
+        check_differentiable(call.operands)
+        return call
     except Exception as error:
         refusal = error
     _gather(group, _Header(), None)
@@ -120,7 +116,7 @@ def check_differentiable(operands: Operands) -> None:
     for name, tensor in (("target", operands.target), ("weight", operands.weight)):
         if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{name} requires a gradient; with a split vocabulary it must not")
-    if is_transformed():
+    if internals.is_transformed():
         raise ValueError("a split vocabulary does not work under torch.func or forward mode")
 
 
@@ -161,11 +157,12 @@ def _placed(
 
 def _own_rows(operands: Operands, settings: Settings) -> Tensor:
     with torch.no_grad():
-        summaries = _rows_ops.row_results(*operands, *settings)[1]
+        summaries = summary_ops.row_results(*operands, *settings)[1]
     target, weights = operands.target, torch.zeros_like(summaries[..., 0])
     if operands.weight is not None and not target.is_floating_point():
         here = (target >= settings.first) & (target < settings.first + operands.columns())
-        weights = torch.where(here, _rows.target_weights(target, operands.weight, settings), 0)
+        found = formulas.target_weights(target, operands.weight, settings, weights.dtype)
+        weights = torch.where(here, found, 0)
     return torch.cat((summaries, weights.unsqueeze(-1)), -1)
 
 
@@ -204,7 +201,7 @@ def _exchange(
             if any(each.failed for each in headers):
                 _raise_everywhere(group, error)
             if any(each.targets != header.targets for each in headers):
-                raise ValueError("target differs between the ranks; all must give the same one")
+                raise ValueError(_TARGETS_DIFFER)
             if on_gpu and rows is not None:
                 return *placed, _gather_on_gpu(group, rows, operands.target)
             if arrived:
@@ -216,31 +213,8 @@ def _exchange(
             rows = error = None
 
 
-class _FromSummaries(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, group: Any, settings: Settings, summaries: Tensor, *tensors: Any
-    ) -> Tensor:
-        ctx.group, ctx.settings = group, settings
-        ctx.save_for_backward(summaries, *tensors)
-        operands = Operands(*tensors)
-        return _rows.results(summaries, operands.target, operands.weight, settings)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("create_graph is True; a split vocabulary has no second derivative")
-        summaries, *tensors = ctx.saved_tensors
-        operands, needs = Operands(*tensors), ctx.needs_input_grad[3:6]
-        wide = _rows_ops.row_gradients(*operands, summaries, grad, needs, *ctx.settings)
-        if needs[0] and operands.linear_weight is not None:
-            dist.all_reduce(wide[0], group=ctx.group)
-        gradients = _rows_ops.rounded(wide, _rows_ops.dtypes_of(operands), needs)
-        return None, None, None, *gradients, None, None
-
-
 def row_results(
-    operands: Operands, settings: Settings, group: Any
+    operands: Operands, settings: Settings, group: Any, overwrite: bool = False
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Return the results and summaries of whole rows, and class weights that cover the targets."""
     placed, settings, parts = _exchange(operands, settings, group)
@@ -248,10 +222,10 @@ def row_results(
     if weight is not None and not target.is_floating_point():
         # Rows without a class write to a spare place: leaving them out would wait for a GPU.
         total = settings.total
-        has_class = _rows.kept_rows(target, settings) & ~_rows.bad_rows(target, settings)
+        has_class = (target != settings.ignore_index) & (target >= 0) & (target < total)
         places = torch.where(has_class, target, total).reshape(-1)
         found = parts[..., -1].sum(0).reshape(-1).to(weight.dtype)
         weight = torch.nn.functional.pad(weight, (0, 1)).index_put((places,), found)[:total]
-    summaries = _rows.merge(parts[..., :-1]).contiguous()
-    results = apply(_FromSummaries, group, settings, summaries, *placed._replace(weight=weight))
-    return results, summaries, weight
+    summaries = formulas.merge(parts[..., :-1], settings).contiguous()
+    tensors = *placed._replace(weight=weight), summaries
+    return apply(summary_ops.FromSummaries, *tensors, settings, overwrite, group), summaries, weight

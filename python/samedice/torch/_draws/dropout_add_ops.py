@@ -5,84 +5,47 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from samedice import _arguments, _core
-from samedice._profile import Profile, Shard, shard_lists
-from samedice.torch import _dropout
-from samedice.torch._base import outputs as _outputs
-from samedice.torch._base import tensors as _tensors
-from samedice.torch._base.tensors import KERNEL_DEVICES, LIBRARY, capsule
-from samedice.torch._draws import dice as _dice
+from samedice.torch._base import internals, library, outputs
+from samedice.torch._base.tensors import (
+    MAX_RANK,
+    apply,
+    capsule,
+    check_floating,
+    has_kernels,
+    is_direct,
+    is_dtensor,
+    wide_dtype,
+)
 from samedice.torch._draws import dropout_kernels as kernels
 from samedice.torch._draws import dropout_ops as ops
-from samedice.torch._draws import generators as _generators
+from samedice.torch._draws import dropout_run, generators
 from samedice.torch._draws.dropout_kernels import Recipe, Spec
 from samedice.torch._draws.generators import Position, Sealed
 
-LIBRARY.define(
-    "dropout_add(Tensor input, Tensor? bias, Tensor? residual, Tensor state, bool save_mask, "
-    f"{ops.SPEC}) -> (Tensor, Tensor)",
-    tags=ops.TAGS,
-)
-_dropout_add = torch.ops.samedice.dropout_add.default
 
-
-def dropout_add(
+def run(
     input: Tensor,
-    p: float = 0.5,
-    training: bool = True,
-    *,
-    bias: Tensor | None = None,
-    residual: Tensor | None = None,
-    seed: int | None = None,
-    offset: int = 0,
-    profile: str | Profile | None = None,
-    shard: Shard | None = None,
-    generator: torch.Generator | None = None,
-    shared_axes: int | Sequence[int] = (),
-    save_mask: bool = True,
+    p: float,
+    training: bool,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    **options: Any,
 ) -> Tensor:
-    """Compute `dropout(input + bias) + residual` in one pass, with the mask of that `dropout` call.
-
-    float32 and float64 get the very bits of the three calls; a 16-bit result is rounded only once.
-    With nothing to drop, on DTensors, under `torch.func` and on a device without kernels, it makes
-    the three calls.
-
-    Args:
-        input: float32, float16, bfloat16 or float64, with any strides.
-        p: The probability of dropping, in [0, 1].
-        training: If false, nothing is dropped or scaled.
-        bias: Added before dropout, and broadcast to the input's shape.
-        residual: Added after dropout, and broadcast to the input's shape.
-        seed: As in `dropout`.
-        offset: As in `dropout`.
-        profile: As in `dropout`.
-        shard: As in `dropout`. Bias and residual are those of this block.
-        generator: As in `dropout`.
-        shared_axes: As in `dropout`.
-        save_mask: As in `dropout`.
-
-    Returns:
-        A tensor of the input's shape, and of the type that the sums would have.
-    """
-    options: dict[str, Any] = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
-    options |= {"generator": generator, "shared_axes": shared_axes, "save_mask": save_mask}
-    if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy
-        return handle_torch_function(
-            dropout_add, (input,), input, p, training, bias=bias, residual=residual, **options
-        )
+    """Check the arguments of `dropout_add`, and pick a way to run it."""
     p = _arguments.probability("p", p)
-    _tensors.check_floating("input", input)
+    check_floating("input", input)
     _check_addend("bias", bias, input)
     _check_addend("residual", residual, input)
     if not training or p == 0 or not _can_fuse(input, bias, residual):
-        out = _dropout.dropout(input if bias is None else input + bias, p, training, **options)
+        out = dropout_run.run(
+            input if bias is None else input + bias, p, training, False, **options
+        )
         return out if residual is None else out + residual
 
-    axes = _arguments.axis_bits("shared_axes", shared_axes, input.dim())
-    name, position, source = _dice.choose(seed, offset, profile, generator)
-    spec = Spec(p, name, axes, False, *shard_lists(shard))
+    save_mask = options.pop("save_mask")
+    spec, (name, position, source, _) = dropout_run.prepared(input, p, False, **options)
     if bias is not None:
         if not input.is_contiguous() and kernels.family_of(spec.profile) == "cuda":
             # A GPU's mask depends on the layout, which must be the sum's.
@@ -93,22 +56,20 @@ def dropout_add(
         residual = residual.to(_type_of_sum(input, residual))
     if source is not None:
         position = source.reserve(kernels.offset_increment(input, spec))
-    if _tensors.is_direct(input, bias, residual):
+    if is_direct(input, bias, residual):
         if position is None:
-            position = _generators.draw_default(input, name)
-        return _tensors.apply(
-            _DirectDropoutAdd, input, bias, residual, Sealed(position), spec, save_mask
-        )
+            position = generators.draw_default(input, name)
+        return apply(_DirectDropoutAdd, input, bias, residual, Sealed(position), spec, save_mask)
     if position is None:
-        position = _generators.draw_state(input.device, name)
-    state = _generators.as_state(position)
+        position = generators.draw_state(input.device, name)
+    state = generators.as_state(position)
     return _dropout_add(input, bias, residual, state, bool(save_mask), *spec)[0]
 
 
 def _check_addend(name: str, addend: Tensor | None, input: Tensor) -> None:
     if addend is None:
         return
-    _tensors.check_floating(name, addend)
+    check_floating(name, addend)
     if addend.device != input.device:
         raise ValueError(f"{name} is on {addend.device}; it must be on {input.device}, like input")
     missing = input.dim() - addend.dim()
@@ -123,10 +84,10 @@ def _check_addend(name: str, addend: Tensor | None, input: Tensor) -> None:
 
 def _can_fuse(input: Tensor, *addends: Tensor | None) -> bool:
     return (
-        (input.is_meta or _tensors.has_kernels(input))
-        and input.dim() <= _tensors.MAX_RANK
-        and not _tensors.is_transformed()
-        and not any(_tensors.is_dtensor(tensor) for tensor in (input, *addends))
+        (input.is_meta or has_kernels(input))
+        and input.dim() <= MAX_RANK
+        and not internals.is_transformed()
+        and not any(is_dtensor(tensor) for tensor in (input, *addends))
     )
 
 
@@ -148,7 +109,7 @@ def _forward(
     """Return the result, and the mask or its recipe."""
     start = int(input.storage_offset()) if bias is None else 0  # a sum would have its own storage
     mask = kernels.empty_mask(input, spec.shared_axes) if save_mask else None
-    out = _outputs.empty_like(input, None if residual is None else residual.dtype)
+    out = outputs.empty_like(input, None if residual is None else residual.dtype)
     options = kernels.options_for(input, position, spec, start)
     _core.dropout_add(
         capsule(input), capsule(bias), capsule(residual), capsule(out), capsule(mask), options
@@ -165,12 +126,12 @@ def _remember(ctx: Any, operands: Sequence[Any], spec: Spec, saved: Tensor | Rec
 
 def _sum_to(grad: Tensor, shape: torch.Size) -> Tensor:
     """Do what `sum_to_size` does, which is ten times slower if a short innermost axis goes too."""
-    if grad.is_cpu and _tensors.is_direct(grad) and not grad.is_contiguous():
+    if grad.is_cpu and is_direct(grad) and not grad.is_contiguous():
         padded = (1,) * (grad.dim() - len(shape)) + tuple(shape)
         going = [axis for axis, size in enumerate(padded) if size != grad.shape[axis]]
         outer = [axis for axis in going if grad.stride(axis) > 1 or grad.shape[axis] >= 16]
         if 0 < len(outer) < len(going):
-            wide = grad.sum(outer, keepdim=True, dtype=_tensors.wide_dtype(grad.dtype))
+            wide = grad.sum(outer, keepdim=True, dtype=wide_dtype(grad.dtype))
             return wide.sum_to_size(shape).to(grad.dtype)
     return grad.sum_to_size(shape)
 
@@ -202,7 +163,6 @@ class _DirectDropoutAdd(torch.autograd.Function):
     backward = staticmethod(_differentiate)
 
 
-@torch.library.impl("samedice::dropout_add", KERNEL_DEVICES, lib=LIBRARY)
 def _dropout_add_kernel(
     input: Tensor,
     bias: Tensor | None,
@@ -215,7 +175,6 @@ def _dropout_add_kernel(
     return out, ops.packed(saved)
 
 
-@torch.library.register_fake("samedice::dropout_add", lib=LIBRARY)
 def _dropout_add_fake(
     input: Tensor,
     bias: Tensor | None,
@@ -232,6 +191,11 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     _remember(ctx, inputs[:3], Spec(*inputs[5:]), ops.unpacked(output[1], inputs[3]))
 
 
-torch.library.register_autograd(
-    "samedice::dropout_add", _differentiate, setup_context=_save, lib=LIBRARY
+_dropout_add = library.define(
+    "dropout_add(Tensor input, Tensor? bias, Tensor? residual, Tensor state, bool save_mask, "
+    f"{ops.SPEC}) -> (Tensor, Tensor)",
+    _dropout_add_kernel,
+    _dropout_add_fake,
+    save=_save,
+    backward=_differentiate,
 )

@@ -1,14 +1,29 @@
 """Replaces functions of PyTorch for as long as anyone needs it."""
 
-import contextlib
+import inspect
+import os
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
-_LOCK = threading.RLock()
+from samedice.torch._base import internals
+
+Function = Callable[..., Any]
+LOCK = threading.RLock()
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 _INHERITED = object()
+
+
+class Change(Protocol):
+    """Something that can be done to PyTorch, and undone."""
+
+    def install(self) -> None:
+        """Do it."""
+
+    def remove(self) -> None:
+        """Undo it."""
 
 
 class Patch:
@@ -22,22 +37,9 @@ class Patch:
         self.owner = owner
         self.name = name
         self._wrap = wrap
-        self._users = 0
         self._displaced: Any = _INHERITED
         self.original: Any = None
         self.replacement: Any = None
-
-    def acquire(self) -> None:
-        """Count one more user, and install the replacement for the first."""
-        if self._users == 0:
-            self.install()
-        self._users += 1
-
-    def release(self) -> None:
-        """Count one user less, and put the original back after the last."""
-        self._users -= 1
-        if self._users == 0:
-            self.remove()
 
     def install(self) -> None:
         """Put the replacement in place."""
@@ -46,6 +48,8 @@ class Patch:
             return
         if found is not self.original:  # otherwise reuse it: compiled code is tied to its identity
             self.original, self.replacement = found, self._wrap(found)
+            if isinstance(found, types.BuiltinFunctionType):
+                self.replacement = _BuiltIn(found, self.replacement)
         self._displaced = vars(self.owner).get(self.name, _INHERITED)
         setattr(self.owner, self.name, self.replacement)
 
@@ -57,6 +61,21 @@ class Patch:
             delattr(self.owner, self.name)
         else:
             setattr(self.owner, self.name, self._displaced)
+
+
+class _BuiltIn:
+    """Replaces a built-in function. Pickle and TorchScript take it for the original."""
+
+    def __init__(self, original: Function, function: Function) -> None:
+        self.original, self.function = original, function
+        self.__name__, self.__doc__ = original.__name__, original.__doc__
+        internals.script_as(self, original)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return next, (iter([self.original]),)
 
 
 class PatchWithImports(Patch):
@@ -92,21 +111,43 @@ class PatchWithImports(Patch):
         self._swap_imports(self.replacement, self.original)
 
 
-@contextlib.contextmanager
-def applied(patches: Iterable[Patch]) -> Iterator[None]:
-    """Keep the patches in place during a block."""
-    # Dynamo looks PyTorch's functions up by name, once, and must not find ours.
-    from torch._dynamo import trace_rules  # noqa: PLC0415 (takes a second to import)
+class Traced:
+    """Makes Dynamo step into a function of PyTorch's that it would record as one call."""
 
-    trace_rules.get_torch_obj_rule_map()
-    acquired = []
-    try:
-        with _LOCK:
-            for patch in patches:
-                patch.acquire()
-                acquired.append(patch)
-        yield
-    finally:
-        with _LOCK:
-            for patch in reversed(acquired):
-                patch.release()
+    def __init__(self, function: Any) -> None:
+        self._function = inspect.unwrap(function)
+        self._code, self._twin = self._function.__code__, self._function.__code__.replace()
+        self._rule = internals.dynamo_rules()[0].get(self._function)
+
+    def install(self) -> None:
+        rules, stepping_in = internals.dynamo_rules()
+        rules[self._function] = stepping_in
+        self._function.__code__ = self._twin  # compiled code notices this object's identity
+
+    def remove(self) -> None:
+        internals.dynamo_rules()[0][self._function] = self._rule
+        self._function.__code__ = self._code
+
+
+class Changes:
+    """A block that keeps some changes in place. They are made for its first user."""
+
+    def __init__(self, make: Callable[[], Iterable[Change]]) -> None:
+        self._make = make
+        self._changes: list[Change] = []
+        self._users = 0
+
+    def __enter__(self) -> None:
+        if not self._changes:
+            internals.dynamo_rules()  # looks PyTorch's functions up once, and must not find ours
+        with LOCK:
+            self._changes = self._changes or list(self._make())
+            for change in self._changes if self._users == 0 else ():
+                change.install()
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with LOCK:
+            self._users -= 1
+            for change in reversed(self._changes) if self._users == 0 else ():
+                change.remove()
