@@ -41,7 +41,7 @@ install:
 	$(call build,install)
 	cmake --install build/install --prefix "$(PREFIX)"
 
-test: test-cpp test-python
+test: test-cpp test-python test-python-oldest
 
 test-cpp:
 	@tools/install-packages.sh $(TEST_PACKAGES)

@@ -1,12 +1,15 @@
 # The Python package's targets. Included by the Makefile, so paths start at the repository's root.
 PYTHON ?= python3
 VENV ?= build/venv
+OLDEST_VENV ?= build/venv-oldest
 PYTEST_FLAGS ?=
 PYTHON_BENCHMARKS += benchmarks/python/torch_speed.py
 PYTHON_BENCHMARKS += benchmarks/python/linear_cross_entropy.py
 PYTHON_BENCHMARKS += benchmarks/python/random_speed.py
 
 PIP := $(VENV)/bin/python -m pip --disable-pip-version-check
+PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest --quiet -n $(JOBS) --dist worksteal \
+  $(PYTEST_FLAGS)
 PYTHON_TOOLS := $(VENV)/.samedice-tools
 PYTHON_PACKAGE := $(VENV)/.samedice-package
 PYTHON_PACKAGE_SOURCES := pyproject.toml CMakeLists.txt \
@@ -16,13 +19,13 @@ HAS_VENV_AND_HEADERS := 'import ensurepip, sysconfig; open(sysconfig.get_path("i
 # Left alone, the build would take Python's name for the compiler, and ccache tells names apart.
 PIP_CACHED := CXX=$${CXX:-c++} $(CACHED)
 
-.PHONY: test-python test-python-install lint-python bench-python demo-python
+.PHONY: test-python test-python-oldest test-python-install lint-python bench-python demo-python
 
 $(PYTHON_TOOLS): python/requirements-dev.txt
 	@tools/install-packages.sh $(BUILD_PACKAGES) git ccache
 	@$(PYTHON) -c $(HAS_VENV_AND_HEADERS) 2>/dev/null || tools/install-packages.sh python3-venv python3-dev
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(PIP) install --quiet --requirement $<
+	$(PIP) install --quiet --no-compile --requirement $<
 	touch $@
 
 # As a release is made: an sdist, which pip turns into a wheel outside the checkout. The build
@@ -39,7 +42,22 @@ $(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
 	touch $@
 
 test-python: $(PYTHON_PACKAGE) test-python-install
-	$(VENV)/bin/python -m pytest --quiet $(PYTEST_FLAGS)
+	$(call PYTEST,$(VENV))
+
+# Python 3.10 comes from conda-forge if the machine has none.
+$(OLDEST_VENV)/.samedice-tools: python/requirements-oldest.txt
+	test -x $(OLDEST_VENV)/bin/python || python3.10 -m venv $(OLDEST_VENV) 2>/dev/null || \
+	  { rm -rf $(OLDEST_VENV); micromamba create -qy -p $(abspath $(OLDEST_VENV)) -c conda-forge python=3.10 pip; }
+	$(OLDEST_VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
+	touch $@
+
+test-python-oldest: $(PYTHON_PACKAGE) $(OLDEST_VENV)/.samedice-tools
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	  TMPDIR=$$scratch CCACHE_BASEDIR=$$scratch $(PIP_CACHED) $(OLDEST_VENV)/bin/python -m pip install \
+	  --quiet --no-deps --no-cache-dir --force-reinstall --config-settings build-dir=build/wheel \
+	  --config-settings cmake.define.SAMEDICE_WERROR=ON \
+	  --config-settings cmake.define.SAMEDICE_CUDA=OFF build/dist/*.tar.gz
+	$(call PYTEST,$(OLDEST_VENV))
 
 test-python-install: $(PYTHON_PACKAGE)
 	$(PIP_CACHED) tests/package/check_python.sh $(abspath $(VENV))/bin/python \

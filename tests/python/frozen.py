@@ -181,7 +181,7 @@ def _draws(profile):
 
 def answers():
     for name in sd.Profile.names():
-        for era in ("", "@2.6", "@1.4") if sd.Profile(name).family == "cuda" else ("",):
+        for era in ("", "@2.6", "@1.4", "@2.16") if sd.Profile(name).family == "cuda" else ("",):
             digests = {}
             for operator, arrays in _draws(name + era):
                 for array in arrays:

@@ -210,10 +210,19 @@ def test_a_tensor_that_names_no_device_is_the_hosts(make, profile):
         actual.append(next(iter(data.RandomSampler(range(99)))))
         assert dice.offset == 0
         make(device="cpu")
-        with torch.device("cpu"):
-            make()
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
-    assert dice.offset == 8
+    assert dice.offset == 4
+
+
+@pytest.mark.parametrize("make", FACTORIES)
+def test_a_default_device_takes_the_draws_whose_tensors_it_places(make):
+    with torch.device("meta"):
+        placed = make().is_meta
+    with torch.device("cpu"), st.replay("h100", seed=7) as dice:
+        make()
+    with dice, torch.device("cpu"):
+        make()
+    assert dice.offset == 8 * placed
 
 
 def test_a_resumed_replay_leaves_the_host_to_the_caller():

@@ -161,11 +161,16 @@ class Scripted(nn.Module):
         return F.cross_entropy(F.dropout1d(self.layer(x), 0.1, self.training), target)
 
 
-@pytest.mark.parametrize("convert", [torch.jit.script, None], ids=["script", "trace"])
-def test_torchscript_works_inside_a_block(convert):
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+@pytest.mark.parametrize("scripted", [True, False])
+def test_torchscript_works_inside_a_block(scripted):
     model, inputs = Scripted().eval(), (torch.randn(4, 8), torch.arange(4))
     with st.accelerate():
-        made = convert(model) if convert else torch.jit.trace(model, inputs, check_trace=False)
+        made = (
+            torch.jit.script(model)
+            if scripted
+            else torch.jit.trace(model, inputs, check_trace=False)
+        )
     torch.manual_seed(0)
     expected = model(*inputs)
     torch.manual_seed(0)

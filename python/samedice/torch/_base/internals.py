@@ -189,10 +189,12 @@ def dispatch_mode_class() -> Any:
 
 
 @_needed_by("replay")
-def has_default_device() -> bool:
-    """Tell whether `torch.set_default_device` or `with torch.device` is on, even for the CPU."""
+def gets_default_device(function: Any) -> bool:
+    """Tell whether `set_default_device` or `with torch.device` places this function's result."""
+    devices = _imported("torch.utils._device")
     modes = torch.overrides._get_current_function_mode_stack()
-    return any(isinstance(mode, torch.utils._device.DeviceContext) for mode in modes)
+    is_set = any(isinstance(mode, devices.DeviceContext) for mode in modes)
+    return is_set and function in devices._device_constructors()
 
 
 @_needed_by("replay, or drawing under a mode")

@@ -77,6 +77,8 @@ def _takes_loss(input: Tensor, target: Tensor, weight: Tensor | None) -> bool:
         return False
     if input.numel() == 0 or target.is_floating_point():
         return input.numel() > 0
+    if weight is not None and weight.requires_grad and torch.is_grad_enabled():
+        return False
     return target.dtype == torch.int64 and (
         weight is None or _as_autocast(weight, torch.float32) == _as_autocast(input, torch.float32)
     )

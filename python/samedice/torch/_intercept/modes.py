@@ -133,7 +133,7 @@ def _factory(follows_operands: bool, original: Function, *args: Any, **kwargs: A
         or (
             follows_operands and any(isinstance(each, Tensor) for each in (*args, *kwargs.values()))
         )
-        or internals.has_default_device()
+        or internals.gets_default_device(original)
     )
     if replay is None or replay.portable or placed:
         return original(*args, **kwargs)
