@@ -10,12 +10,12 @@ option(SAMEDICE_PYTHON "Build the Python extension module (pip does this; needs 
 option(SAMEDICE_EXAMPLES "Build the examples" OFF)
 option(SAMEDICE_TESTS "Build the tests (needs GoogleTest)" OFF)
 option(SAMEDICE_SIMT "Test the CUDA kernels on a simulated GPU (needs Boost.Context, not nvcc)" OFF)
-option(SAMEDICE_GPU_CHECK "Run the tests labelled gpu, which need one and do without GoogleTest" OFF)
+option(SAMEDICE_GPU_CHECK "Build and run only the tests that concern a GPU (needs GoogleTest)" OFF)
 option(SAMEDICE_BENCHMARKS "Build the benchmarks (needs Google Benchmark and Random123)" OFF)
 option(SAMEDICE_WERROR "Treat compiler warnings as errors" OFF)
 set(SAMEDICE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 set(SAMEDICE_REFERENCE_DIR "${PROJECT_SOURCE_DIR}/../shared" CACHE PATH
-    "Vendors' sample programs and published vectors; their tests are left out where it is absent")
+    "Vendors' sample programs and published vectors; their tests are skipped where it is absent")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -67,7 +67,7 @@ test-threads:
 test-arm:
 	@tools/install-packages.sh $(BUILD_PACKAGES) g++-aarch64-linux-gnu qemu-user googletest
 	$(call configure,arm,$(TESTING) $(LIGHT) $(CPU_ONLY) -DSAMEDICE_COMPAT=OFF \
-	  --toolchain cmake/aarch64-qemu.cmake)
+	  --toolchain cmake/aarch64-qemu.cmake -DSAMEDICE_GTEST_SOURCE=/usr/src/googletest)
 	$(call build,arm)
 	$(call check,arm)
 

@@ -1,16 +1,20 @@
 enable_testing()
 
-if(NOT SAMEDICE_TESTS)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/bare_gtest bare_gtest)
-elseif(CMAKE_CROSSCOMPILING)
-  # The host's GoogleTest is for another architecture, so build Debian's copy of the source.
-  set(SAMEDICE_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source tree")
+# The host's GoogleTest does not serve another architecture, and a machine with a GPU may have none.
+set(SAMEDICE_GTEST_SOURCE "" CACHE PATH "GoogleTest's source, to build in place of the installed one")
+if(SAMEDICE_GTEST_SOURCE)
   set(BUILD_GMOCK OFF)
   set(INSTALL_GTEST OFF)
   add_subdirectory(${SAMEDICE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
 else()
   find_package(GTest REQUIRED)
 endif()
+
+# For a test whose program is in SAMEDICE_REFERENCE_DIR, where that is absent.
+function(samedice_skip_test name label)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${SAMEDICE_REFERENCE_DIR} is absent")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped" LABELS ${label})
+endfunction()
 
 # For test code that holds none of the product. It then compiles as in the plain build, where ccache
 # has it already. Its heap memory is still guarded against the library's accesses.

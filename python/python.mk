@@ -67,6 +67,7 @@ lint-python: $(PYTHON_TOOLS)
 	$(VENV)/bin/ruff format --check --quiet --exclude '*.md'
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/mypy
+	PYTHONPATH=python $(VENV)/bin/lint-imports --no-cache
 	@tools/install-packages.sh clang-tidy libomp-dev
 	$(call configure,lint-bindings,-DSAMEDICE_PYTHON=ON -DSAMEDICE_COMPAT=OFF $(CPU_ONLY) \
 	  -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python)

@@ -24,7 +24,6 @@ endif()
 if(SAMEDICE_HAS_CUDA)
   add_subdirectory(ptx)
 endif()
-# The rest needs GoogleTest itself.
 if(NOT SAMEDICE_TESTS)
   return()
 endif()

@@ -3,6 +3,7 @@ set(root ${CMAKE_INSTALL_LIBDIR}/samedice/acl)
 
 # All but the calls of the CUDA runtime, of which the tests have a second build.
 add_library(samedice_acl_common OBJECT
+  src/context.cc
   src/cross_entropy.cc
   src/descriptors.cc
   src/device.cc

@@ -12,6 +12,8 @@ if(EXISTS ${sample})
   list(JOIN lines " " sample_output)
   set(sample_output "^${sample_output}$")
   list(APPEND sources_of_programs sample)
+else()
+  samedice_skip_test(acl_sample acl)
 endif()
 
 # Everything is compiled once. The variable then chooses the device, as it does for a user.

@@ -161,7 +161,8 @@ def test_derivatives_of_every_kind():
 
 def test_keeps_only_the_mask_and_drops_nothing_in_evaluation():
     x, bias, residual = (each.requires_grad_() for each in operands())
-    saved = st.dropout_add(x, bias=bias, residual=residual).grad_fn.saved_tensors
+    out = st.dropout_add(x, bias=bias, residual=residual)
+    saved = out.grad_fn.saved_tensors
     assert [(each.dtype, each.numel()) for each in saved] == [(torch.uint8, 16)]
     out = st.dropout_add(x, training=False, bias=bias, residual=residual)
     assert torch.equal(out, x + bias + residual)

@@ -128,7 +128,7 @@ def test_what_we_have_no_kernel_for_is_left_to_pytorch():
 
     def calls():
         return [
-            F.dropout(complex_ones),
+            F.dropout(complex_ones) if torch.__version__ >= "2.16" else ONES,
             F.dropout(nested).values(),
             F.cross_entropy(ONES, torch.tensor(0), label_smoothing=-1.0),
             F.scaled_dot_product_attention(q, k, k),

@@ -65,6 +65,9 @@ def twice(x):
     return st.dropout(st.dropout(x), save_mask=False)
 
 
+REGIONS = hasattr(torch.autograd.graph, "region_activation_memory_budget")
+
+
 def twice_without_memory(x):
     with torch.autograd.graph.region_activation_memory_budget(0):
         return twice(x)
@@ -77,7 +80,11 @@ def twice_without_memory(x):
         (twice, {"activation_memory_budget": 0.0}),
         (twice, {"activation_memory_budget": 0.01}),
         (twice, {"aggressive_recomputation": True}),
-        (twice_without_memory, {}),
+        pytest.param(
+            twice_without_memory,
+            {},
+            marks=pytest.mark.skipif(not REGIONS, reason="a later feature"),
+        ),
         (lambda x: checkpoint(twice, x, use_reentrant=False), {}),
         (lambda x: checkpoint(twice, x, use_reentrant=True), {}),
         (lambda x: st.dropout(st.dropout(x.clone(), inplace=True), inplace=True), {}),

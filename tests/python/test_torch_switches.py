@@ -20,7 +20,7 @@ SWITCHES = pytest.mark.parametrize("block", [st.accelerate, lambda: st.replay("p
 
 
 def is_routed():
-    return "Direct" in F.dropout(torch.ones(4, requires_grad=True)).grad_fn.name()
+    return "Direct" in type(F.dropout(torch.ones(4, requires_grad=True)).grad_fn).__name__
 
 
 def test_an_object_that_is_about_to_be_entered_switches_no_other_thread():
@@ -29,8 +29,11 @@ def test_an_object_that_is_about_to_be_entered_switches_no_other_thread():
         answer = pool.submit(is_routed)
         if (child := os.fork()) == 0:
             signal.alarm(60)
-            with st.accelerate():
-                os._exit(int(not is_routed()))
+            try:
+                with st.accelerate():
+                    os._exit(int(not is_routed()))
+            finally:
+                os._exit(2)
         with block:
             assert not answer.result()
     assert os.waitpid(child, 0)[1] == 0

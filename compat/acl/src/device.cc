@@ -1,15 +1,13 @@
 // Start-up, the one device, and its contexts.
-#include "device.h"
-
 #include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <string>
-#include <utility>
 
 #include "acl/acl.h"
 #include "aclnn/aclnn_base.h"
 #include "common/immortal.h"
+#include "context.h"
 #include "device_memory.h"
 #include "gpu.h"
 #include "handles.h"
@@ -22,19 +20,11 @@ namespace {
 struct Device {
   std::mutex mutex;
   std::int64_t users = 0;  // calls of aclrtSetDevice that have had no aclrtResetDevice
-  aclrtContext default_context = nullptr;
 };
 
 Device& the_device() { return compat::immortal<Device>(); }
 
-struct ThreadState {
-  aclrtContext context = nullptr;
-  bool context_is_default = false;
-  std::int64_t users = 0;  // this thread's share of Device::users
-};
-
 std::atomic<bool> initialized;
-thread_local ThreadState this_thread;
 
 void check_device_id(std::int32_t id) {
   if (id != 0) {
@@ -56,47 +46,16 @@ aclrtContext create_context() {
 
 void destroy_context(aclrtContext context) {
   remove_handle<Context>(context, "context", runtime_codes);
-  if (this_thread.context == context) this_thread.context = nullptr;
+  if (this_thread().context == context) this_thread().context = nullptr;
   destroy_streams_of(context);
 }
 
-aclrtContext default_context() {
-  Device& device = the_device();
-  const std::lock_guard lock(device.mutex);
-  return device.default_context;
-}
-
 void make_current(aclrtContext context, bool is_default) {
-  this_thread.context = context;
-  this_thread.context_is_default = is_default;
-}
-
-// Null if the thread has none, or had the default one of a device that has since been reset.
-std::shared_ptr<Context> current_context() {
-  if (this_thread.context == nullptr) return nullptr;
-  auto context = handles<Context>().find(this_thread.context);
-  if (!context && !this_thread.context_is_default) {
-    throw Failure(ACL_ERROR_RT_CONTEXT_NULL, "this thread's current context has been destroyed");
-  }
-  return context;
-}
-
-Context require(const std::shared_ptr<Context>& context) {
-  if (!context) {
-    throw Failure(
-        ACL_ERROR_RT_CONTEXT_NULL,
-        "this thread has no context; call aclrtSetDevice or aclrtSetCurrentContext first");
-  }
-  return *context;
+  this_thread().context = context;
+  this_thread().context_is_default = is_default;
 }
 
 }  // namespace
-
-Context context_in_effect() {
-  const auto context = current_context();
-  return require(context ? context : handles<Context>().find(default_context()));
-}
-
 }  // namespace samedice::acl
 
 using namespace samedice::acl;
@@ -140,10 +99,10 @@ aclError aclrtSetDevice(int32_t deviceId) {
     check_device_id(deviceId);
     Device& device = the_device();
     const std::lock_guard lock(device.mutex);
-    if (device.users == 0) device.default_context = create_context();
+    if (device.users == 0) default_context() = create_context();
     ++device.users;
-    ++this_thread.users;
-    make_current(device.default_context, true);
+    ++this_thread().users;
+    make_current(default_context(), true);
   });
 }
 
@@ -151,12 +110,13 @@ aclError aclrtResetDevice(int32_t deviceId) {
   return guarded(__func__, [&] {
     check_device_id(deviceId);
     wait_for_all_streams();
-    if (this_thread.users > 0) --this_thread.users;
-    if (this_thread.users == 0 && this_thread.context_is_default) this_thread.context = nullptr;
+    if (this_thread().users > 0) --this_thread().users;
+    if (this_thread().users == 0 && this_thread().context_is_default)
+      this_thread().context = nullptr;
     Device& device = the_device();
     const std::lock_guard lock(device.mutex);
     if (device.users > 0 && --device.users == 0) {
-      destroy_context(std::exchange(device.default_context, nullptr));
+      destroy_context(default_context().exchange(nullptr));
     }
   });
 }
@@ -164,7 +124,7 @@ aclError aclrtResetDevice(int32_t deviceId) {
 aclError aclrtGetDevice(int32_t* deviceId) {
   return guarded(__func__, [&] {
     require_pointer(deviceId, "deviceId", runtime_codes);
-    require(current_context());
+    current_context();
     *deviceId = 0;
   });
 }
@@ -198,6 +158,6 @@ aclError aclrtSetCurrentContext(aclrtContext context) {
 aclError aclrtGetCurrentContext(aclrtContext* context) {
   return guarded(__func__, [&] {
     require_pointer(context, "context", runtime_codes);
-    *context = require(current_context()).handle;
+    *context = current_context().handle;
   });
 }

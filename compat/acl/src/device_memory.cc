@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "acl/acl_rt.h"
-#include "device.h"
+#include "context.h"
 #include "gpu.h"
 #include "stream.h"
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "acl/acl_rt.h"
-#include "device.h"
+#include "context.h"
 #include "handles.h"
 #include "status.h"
 #include "stream.h"

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "acl/acl_rt.h"
-#include "device.h"
+#include "context.h"
 #include "handles.h"
 
 namespace samedice::acl {

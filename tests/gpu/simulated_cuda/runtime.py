@@ -8,7 +8,7 @@ import types
 
 import torch
 
-from samedice import _core
+from samedice import Profile, _core
 
 # So few processors that a small tensor makes PyTorch's random kernels loop.
 PROPERTIES = types.SimpleNamespace(
@@ -43,9 +43,11 @@ class Generator(torch.Generator):
     """A seed and an offset, as on a GPU. It is also a source for samedice's replay on the CPU."""
 
     device = torch.device("cuda", 0)
-    profile = (
-        f"cuda-{PROPERTIES.multi_processor_count}x{PROPERTIES.max_threads_per_multi_processor}"
-    )
+    profile = Profile.cuda(
+        PROPERTIES.multi_processor_count,
+        PROPERTIES.max_threads_per_multi_processor,
+        torch.__version__,
+    ).name
     position = (0, 0)
 
     def manual_seed(self, seed):

@@ -132,6 +132,18 @@ def hooks_of(module: torch.nn.Module) -> list[Any]:
     return [hook for table in tables for hook in table.values()]
 
 
+@_needed_by("generator=")
+def is_same_generator(one: torch.Generator, other: torch.Generator) -> bool:
+    """Tell whether two objects wrap one generator. An operator's argument may be wrapped anew."""
+    return one._cdata == other._cdata  # type: ignore[attr-defined]
+
+
+@_needed_by("drawing on Apple's GPUs")
+def mps_generator() -> torch.Generator:
+    """Return the default generator of the device "mps"."""
+    return torch.mps._get_default_mps_generator()
+
+
 # ---- Autograd and transforms
 
 

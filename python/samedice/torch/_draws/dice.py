@@ -56,8 +56,7 @@ def choose(
 def _check_generator(generator: torch.Generator) -> None:
     if not isinstance(generator, torch.Generator):
         raise TypeError(f"generator is {generator!r}; it must be a torch.Generator")
-    in_backward = internals.backward_pass() != -1
-    if in_backward and generator is not generators.default_generator(generator.device):
+    if internals.backward_pass() != -1 and not generators.is_default(generator):
         raise RuntimeError(
             "a generator was given during a backward pass. Activation checkpointing does not "
             "restore it, so the numbers would differ from the forward pass's. Pass seed and "

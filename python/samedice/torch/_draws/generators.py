@@ -39,8 +39,13 @@ def default_generator(device: torch.device) -> torch.Generator:
     if not _has_generator(device.type):
         return torch.default_generator
     if device.type == "mps":
-        return torch.mps._get_default_mps_generator()
+        return internals.mps_generator()
     return getattr(torch, device.type).default_generators[device.index or 0]
+
+
+def is_default(generator: torch.Generator) -> bool:
+    """Tell whether this is its device's default generator."""
+    return internals.is_same_generator(generator, default_generator(generator.device))
 
 
 def offset_step(profile: str) -> int:

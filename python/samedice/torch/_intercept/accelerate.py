@@ -176,8 +176,10 @@ class accelerate:
 
     @torch.compiler.disable
     def __enter__(self) -> None:
-        self._blocks.open(accelerated=self._enabled)
-        self._decide(False)
+        try:
+            self._blocks.open(accelerated=self._enabled)
+        finally:
+            self._decide(False)
 
     @torch.compiler.disable
     def __exit__(self, *_: object) -> None:

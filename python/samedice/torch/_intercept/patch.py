@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
+import torch
+
 from samedice.torch._base import internals
 
 Function = Callable[..., Any]
@@ -68,11 +70,14 @@ class _BuiltIn:
 
     def __init__(self, original: Function, function: Function) -> None:
         self.original, self.function = original, function
+        # Where Dynamo has given up on a caller, it would compile our helpers one by one.
+        self.eager = torch.compiler.disable(function)
         self.__name__, self.__doc__ = original.__name__, original.__doc__
         internals.script_as(self, original)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        function = self.function if torch.compiler.is_dynamo_compiling() else self.eager
+        return function(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return next, (iter([self.original]),)

@@ -96,8 +96,8 @@ class replay:
     @torch.compiler.disable
     def __enter__(self) -> "replay":
         self._refuse_recomputation()
-        self._blocks.open(replay=self._source, paused=False)
         self._source.enter()
+        self._blocks.open(replay=self._source, paused=False)
         return self
 
     @torch.compiler.disable

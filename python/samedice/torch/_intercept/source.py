@@ -104,8 +104,7 @@ class Source:
             return self
         if not self.portable:  # a GPU run can have given only a host's generator to any device
             return None
-        is_default = generator is generators.default_generator(generator.device)
-        return self if is_default else _OwnStream(generator, self.profile)
+        return self if generators.is_default(generator) else _OwnStream(generator, self.profile)
 
     def refuse(self, call: str, way_round: str) -> None:
         message = f"replay({self.profile!r}) cannot reproduce {call}. {way_round}."
