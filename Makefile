@@ -21,11 +21,12 @@ check = ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=er
 COMMA := ,
 TESTING := -DSAMEDICE_TESTS=ON -DSAMEDICE_EXAMPLES=ON -DSAMEDICE_WERROR=ON
 CPU_ONLY := -DSAMEDICE_CUDA=OFF
+ONE_GPU := -DSAMEDICE_CUDA_ARCHITECTURES=90
 CLANG := CC=clang CXX=clang++
 # Quick to compile; the SIMD kernels keep their own, higher level.
 LIGHT := -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O1
 
-.PHONY: demo install test test-cpp test-sanitizers test-threads test-arm test-clang bench \
+.PHONY: demo install quick build-tests test test-cpp test-sanitizers test-threads test-arm test-clang bench \
         bench-cpp lint lint-cpp format clean
 .NOTPARALLEL:
 
@@ -43,10 +44,16 @@ install:
 
 test: test-cpp test-python test-python-oldest
 
-test-cpp:
+quick: build-tests python-package
+	$(call check,test,-L 'core|acl|cudnn|ascendc')
+	$(call PYTEST,$(VENV)) -m 'not slow'
+
+build-tests:
 	@tools/install-packages.sh $(TEST_PACKAGES)
-	$(call configure,test,$(TESTING) -DSAMEDICE_SIMT=ON)
+	$(call configure,test,$(TESTING) -DSAMEDICE_SIMT=ON $(ONE_GPU))
 	$(call build,test)
+
+test-cpp: build-tests
 	$(call check,test)
 
 test-sanitizers:

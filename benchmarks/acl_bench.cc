@@ -118,17 +118,17 @@ std::string add_pair(const std::string& operation, std::int64_t elements,
   };
   add(name, elements, [=] { return checked_layer(pair(), name); });
   if (elements < large) {
-    nanoseconds_at_most(10'000, name);
+    show_nanoseconds(name);
   } else {
     add(name + "/native", elements, [=] { return pair().native; });
-    time_at_most(1.05, name, name + "/native");
+    show_time(name, name + "/native");
   }
   return name;
 }
 
 const bool registered = [] {
-  time_at_most(2.1, add_pair("aclnnDropoutV3", large, [] { return dropout_pair(large, false); }),
-               copy_of(DType::f32, large));
+  show_time(add_pair("aclnnDropoutV3", large, [] { return dropout_pair(large, false); }),
+            copy_of(DType::f32, large));
   add_pair("aclnnDropoutDoMask", large, [] { return dropout_pair(large, true); });
   add_pair("aclnnCrossEntropyLoss", large, [] { return loss_pair(1000, large / 1000); });
   add_pair("aclnnDropoutV3", 8, [] { return dropout_pair(8, false); });

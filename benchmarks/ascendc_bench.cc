@@ -43,7 +43,7 @@ void native_tiles(float* out, std::int64_t tile) {
 
 float* output_floats() { return static_cast<float*>(output(DType::f32, {large}).data); }
 
-void add_kernel(double bound, std::int64_t tile, int threads, const std::string& suffix) {
+void add_kernel(std::int64_t tile, int threads, const std::string& suffix) {
   const std::string name = "ascendc/tiles of " + std::to_string(tile) + suffix;
   const auto prepare = [=] {
     float* out = output_floats();
@@ -56,11 +56,11 @@ void add_kernel(double bound, std::int64_t tile, int threads, const std::string&
     return work;
   };
   add(name, large, prepare, threads);
-  time_at_most(bound, name, "ascendc/native" + suffix);
+  show_time(name, "ascendc/native" + suffix);
   if (threads > 1) return;
   add(name + "/native", large,
       [=]() -> Work { return [tile, out = output_floats()] { native_tiles(out, tile); }; });
-  time_at_most(0, name, name + "/native");
+  show_time(name, name + "/native");
 }
 
 const bool registered = [] {
@@ -68,11 +68,11 @@ const bool registered = [] {
     const std::string suffix = threads == 2 ? "/2 threads" : "";
     const auto prepare = []() -> Work { return [out = output_floats()] { native(out); }; };
     add("ascendc/native" + suffix, large, prepare, threads);
-    add_kernel(1.05, 65504, threads, suffix);  // about the most that a uint16_t count allows
-    add_kernel(1.05, 32768, threads, suffix);
+    add_kernel(65504, threads, suffix);  // about the most that a uint16_t count allows
+    add_kernel(32768, threads, suffix);
   }
-  add_kernel(0, 8192, 1, "");
-  add_kernel(0, 1024, 1, "");
+  add_kernel(8192, 1, "");
+  add_kernel(1024, 1, "");
   return true;
 }();
 

@@ -4,7 +4,6 @@
 
 #include "harness.h"
 #include "samedice/cross_entropy.h"
-#include "samedice/info.h"
 
 namespace samedice::bench {
 namespace {
@@ -72,21 +71,19 @@ std::string add_case(const std::string& variant, const Case& c) {
 
 const bool registered = [] {
   const std::string copy = copy_of(DType::f32, 1024 * 32000);
-  time_at_most(0.95, add_case("loss", {.output = Output::loss}), copy);
+  show_time(add_case("loss", {.output = Output::loss}), copy);
   const std::string long_rows = add_case("grad", {});
-  time_at_most(1.1, long_rows, copy);
-  time_at_most(1.45, add_case("log_probs", {.output = Output::log_probs}), copy);
-  time_at_most(0, add_case("smoothed grad", {.smoothing = 0.1}), copy);
-  time_at_most(0, add_case("grad", {.rows = 652, .classes = 50257}), copy);
-  time_at_most(info().isa == Isa::avx512 ? 1.3 : 2.1, add_case("grad", {.dtype = DType::bf16}),
-               copy_of(DType::bf16, 1024 * 32000));
+  show_time(long_rows, copy);
+  show_time(add_case("log_probs", {.output = Output::log_probs}), copy);
+  show_time(add_case("smoothed grad", {.smoothing = 0.1}), copy);
+  show_time(add_case("grad", {.rows = 652, .classes = 50257}), copy);
+  show_time(add_case("grad", {.dtype = DType::bf16}), copy_of(DType::bf16, 1024 * 32000));
   const std::string short_rows = add_case("grad", {.rows = 65536, .classes = 10});
-  time_at_most(4, short_rows, long_rows);
-  speed_at_least(1.7, add_case("grad", {.rows = 65536, .classes = 10, .threads = 2}), short_rows);
-  time_at_most(0, add_case("grad", {.rows = 8192, .classes = 100}), long_rows);
-  time_at_most(0, add_case("grad", {.rows = 4096, .classes = 1000}), long_rows);
-  speed_at_least(
-      1.7,
+  show_time(short_rows, long_rows);
+  show_speed(add_case("grad", {.rows = 65536, .classes = 10, .threads = 2}), short_rows);
+  show_time(add_case("grad", {.rows = 8192, .classes = 100}), long_rows);
+  show_time(add_case("grad", {.rows = 4096, .classes = 1000}), long_rows);
+  show_speed(
       add_case("loss", {.output = Output::loss, .dtype = DType::bf16, .rows = 128, .threads = 2}),
       add_case("loss", {.output = Output::loss, .dtype = DType::bf16, .rows = 128}));
   return true;

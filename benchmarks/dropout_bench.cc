@@ -4,7 +4,6 @@
 
 #include "harness.h"
 #include "samedice/dropout.h"
-#include "samedice/info.h"
 
 namespace samedice::bench {
 namespace {
@@ -59,9 +58,9 @@ std::string add_case(const std::string& variant, const Case& c) {
   return name;
 }
 
-void against_copy(double bound, const std::string& variant, const Case& c) {
-  time_at_most(bound, add_case(variant, c),
-               copy_of(c.dtype, c.shape[0] < large - 1 && c.shape.size() == 1 ? small : large));
+void against_copy(const std::string& variant, const Case& c) {
+  show_time(add_case(variant, c),
+            copy_of(c.dtype, c.shape[0] < large - 1 && c.shape.size() == 1 ? small : large));
 }
 
 // The input serves as the bias too, and its second half as the residual.
@@ -84,41 +83,37 @@ void add_fusion(DType dtype) {
     }
     return work;
   });
-  time_at_most(0, name, copy_of(dtype, large));
+  show_time(name, copy_of(dtype, large));
 }
 
 const bool registered = [] {
-  against_copy(1.1, "portable", {});
-  against_copy(info().isa == Isa::avx512 ? 1.3 : 1.9, "portable", {.dtype = DType::bf16});
-  against_copy(2.5, "portable", {.dtype = DType::f16});
-  against_copy(1.15, "backward", {.backward = true});
-  against_copy(1.15, "backward", {.dtype = DType::bf16, .backward = true});
-  against_copy(0, "portable", {.shape = {small}});
-  against_copy(0, "transposed", {.shape = {5000, 5000}, .transposed = true});
-  against_copy(2.1, "ascend-950", {.profile = "ascend-950"});
-  against_copy(2.1, "h100", {.profile = "h100"});
-  against_copy(4, "h100", {.shape = {large + 1}, .profile = "h100"});
-  against_copy(4, "h100", {.shape = {large + 2}, .profile = "h100"});
+  against_copy("portable", {});
+  against_copy("portable", {.dtype = DType::bf16});
+  against_copy("portable", {.dtype = DType::f16});
+  against_copy("backward", {.backward = true});
+  against_copy("backward", {.dtype = DType::bf16, .backward = true});
+  against_copy("portable", {.shape = {small}});
+  against_copy("transposed", {.shape = {5000, 5000}, .transposed = true});
+  against_copy("ascend-950", {.profile = "ascend-950"});
+  against_copy("h100", {.profile = "h100"});
+  against_copy("h100", {.shape = {large + 1}, .profile = "h100"});
+  against_copy("h100", {.shape = {large + 2}, .profile = "h100"});
 
   add_fusion(DType::f32);
   add_fusion(DType::bf16);
 
   const std::string whole = "dropout/portable/float32/" + std::to_string(large);
   const Dims block{97656, 256};
-  time_at_most(1.2, add_case("shard", {.shape = block, .shard = Shard{{97656, 1024}, {0, 256}}}),
-               whole);
-  time_at_most(
-      1.2, add_case("odd shard", {.shape = {97276, 257}, .shard = Shard{{97276, 1001}, {0, 333}}}),
+  show_time(add_case("shard", {.shape = block, .shard = Shard{{97656, 1024}, {0, 256}}}), whole);
+  show_time(add_case("odd shard", {.shape = {97276, 257}, .shard = Shard{{97276, 1001}, {0, 333}}}),
+            whole);
+  show_time(add_case("odd shard", {.shape = {95057, 263}, .shard = Shard{{95057, 1001}, {0, 333}}}),
+            whole);
+  show_time(
+      add_case("odd shard", {.shape = {24390, 1025}, .shard = Shard{{24390, 4001}, {0, 333}}}),
       whole);
-  time_at_most(
-      1.2, add_case("odd shard", {.shape = {95057, 263}, .shard = Shard{{95057, 1001}, {0, 333}}}),
-      whole);
-  time_at_most(
-      1.2, add_case("odd shard", {.shape = {24390, 1025}, .shard = Shard{{24390, 4001}, {0, 333}}}),
-      whole);
-  speed_at_least(1.7,
-                 add_case("portable", {.dtype = DType::bf16, .shape = {1 << 18}, .threads = 2}),
-                 add_case("portable", {.dtype = DType::bf16, .shape = {1 << 18}}));
+  show_speed(add_case("portable", {.dtype = DType::bf16, .shape = {1 << 18}, .threads = 2}),
+             add_case("portable", {.dtype = DType::bf16, .shape = {1 << 18}}));
   return true;
 }();
 

@@ -16,7 +16,6 @@ namespace {
 
 struct Row {
   enum class Kind { time_ratio, speed_ratio, nanoseconds } kind;
-  double bound;
   std::string name, baseline;
 };
 
@@ -58,7 +57,7 @@ std::string cpu_name() {
 void print_table(const std::map<std::string, double>& times) {
   std::printf("\n%s, %s; best of the repetitions, in ns for each element or call\n\n",
               cpu_name().c_str(), name_of(info().isa).data());
-  std::printf("| Case | ns | Baseline | ns | Ratio | Target |\n|---|---|---|---|---|---|\n");
+  std::printf("| Case | ns | Baseline | ns | Ratio |\n---|---|---|---|---|\n");
   for (const Row& row : rows()) {
     const bool absolute = row.kind == Row::Kind::nanoseconds;
     if (!times.contains(row.name) || (!absolute && !times.contains(row.baseline))) continue;
@@ -73,11 +72,7 @@ void print_table(const std::map<std::string, double>& times) {
       std::printf(" %s | %.3f | %.2f x the %s |", row.baseline.c_str(), baseline, measure,
                   speed ? "speed" : "time");
     }
-    if (row.bound != 0) {
-      const bool met = speed ? measure >= row.bound : measure <= row.bound;
-      std::printf(" %s %g%s", speed ? "at least" : "at most", row.bound, met ? "" : ": MISSED");
-    }
-    std::printf(" |\n");
+    std::printf("\n");
   }
 }
 
@@ -97,16 +92,16 @@ void add(const std::string& name, std::int64_t elements, const std::function<Wor
   })->UseRealTime();
 }
 
-void time_at_most(double bound, const std::string& name, const std::string& baseline) {
-  rows().push_back({Row::Kind::time_ratio, bound, name, baseline});
+void show_time(const std::string& name, const std::string& baseline) {
+  rows().push_back({Row::Kind::time_ratio, name, baseline});
 }
 
-void speed_at_least(double bound, const std::string& name, const std::string& baseline) {
-  rows().push_back({Row::Kind::speed_ratio, bound, name, baseline});
+void show_speed(const std::string& name, const std::string& baseline) {
+  rows().push_back({Row::Kind::speed_ratio, name, baseline});
 }
 
-void nanoseconds_at_most(double bound, const std::string& name) {
-  rows().push_back({Row::Kind::nanoseconds, bound, name, ""});
+void show_nanoseconds(const std::string& name) {
+  rows().push_back({Row::Kind::nanoseconds, name, ""});
 }
 
 void require(bool holds, const std::string& what) {

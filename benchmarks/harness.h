@@ -1,4 +1,4 @@
-// Cases timed by Google Benchmark, and a closing table of their ratios beside the targets.
+// Cases timed by Google Benchmark, and a closing table of their ratios.
 //
 // A file registers its own with:  const bool registered = [] { add(...); ...; return true; }();
 #pragma once
@@ -22,10 +22,10 @@ using Work = std::function<void()>;
 void add(const std::string& name, std::int64_t elements, const std::function<Work()>& prepare,
          int threads = 1);
 
-// Rows of the closing table. A bound of 0 means that there is no target.
-void time_at_most(double bound, const std::string& name, const std::string& baseline);
-void speed_at_least(double bound, const std::string& name, const std::string& baseline);
-void nanoseconds_at_most(double bound, const std::string& name);
+// Rows of the closing table: a case's time or speed over its baseline's, or its time alone.
+void show_time(const std::string& name, const std::string& baseline);
+void show_speed(const std::string& name, const std::string& baseline);
+void show_nanoseconds(const std::string& name);
 
 // Ends the run if a result is wrong.
 void require(bool holds, const std::string& what);

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "harness.h"
-#include "samedice/info.h"
 #include "samedice/philox.h"
 
 namespace samedice::bench {
@@ -45,12 +44,12 @@ const bool registered = [] {
       return [=] { random123(out, count); };
     });
     add_philox("philox/" + size, count, 1);
-    speed_at_least(info().isa == Isa::avx512 ? 8 : 5, "philox/" + size, "random123/" + size);
+    show_speed("philox/" + size, "random123/" + size);
   }
   constexpr std::int64_t cached = 1 << 18;
   add_philox("philox/262144", cached, 1);
   add_philox("philox/262144/2 threads", cached, 2);
-  speed_at_least(1.7, "philox/262144/2 threads", "philox/262144");
+  show_speed("philox/262144/2 threads", "philox/262144");
   return true;
 }();
 

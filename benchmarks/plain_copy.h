@@ -1,4 +1,4 @@
-// "A copy", the yardstick of the speed targets: a SIMD loop with ordinary loads and stores.
+// "A copy", the yardstick of the benchmarks: a SIMD loop with ordinary loads and stores.
 // memcpy is no yardstick, since above some size it switches to non-temporal stores.
 #pragma once
 

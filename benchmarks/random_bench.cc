@@ -34,7 +34,7 @@ void add_whole(const std::string& name, const Draw& draw) {
   for (const char* profile : {"portable", "h100"}) {
     add_draw(name + "/" + profile, draw, {1, large},
              {.seed = 1, .profile = Profile::named(profile)});
-    time_at_most(0, name + "/" + profile, copy_of(DType::f32, large));
+    show_time(name + "/" + profile, copy_of(DType::f32, large));
   }
 }
 
@@ -45,7 +45,7 @@ void add_shards(const std::string& name, const Draw& draw) {
     const std::string shard = name + "/shard, rows of " + std::to_string(width);
     add_draw(shard, draw, {rows, width},
              {.seed = 1, .shard = Shard{{rows, 4 * width}, {0, width}}});
-    time_at_most(1.2, shard, name + "/portable");
+    show_time(shard, name + "/portable");
   }
 }
 

@@ -1,4 +1,4 @@
-// The harness's shared tensors, and the copies of them that the targets refer to.
+// The harness's shared tensors, and the copies of them that the ratios refer to.
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -78,7 +78,7 @@ std::string copy_of(DType dtype, std::int64_t elements) {
   add("copy/" + tensor, elements, with(plain_copy));
   add("memcpy/" + tensor, elements,
       with([](const void* from, void* to, std::int64_t bytes) { std::memcpy(to, from, bytes); }));
-  time_at_most(0, "memcpy/" + tensor, "copy/" + tensor);
+  show_time("memcpy/" + tensor, "copy/" + tensor);
   return "copy/" + tensor;
 }
 

@@ -6,8 +6,14 @@ if(SAMEDICE_GTEST_SOURCE)
   set(BUILD_GMOCK OFF)
   set(INSTALL_GTEST OFF)
   add_subdirectory(${SAMEDICE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
-else()
+elseif(SAMEDICE_TESTS)
   find_package(GTest REQUIRED)
+else()
+  find_package(GTest)
+endif()
+if(NOT TARGET GTest::gtest_main)  # gpu-check reads these words
+  add_test(NAME conformance COMMAND sh -c "echo skipped for want of GoogleTest; false")
+  set_tests_properties(conformance PROPERTIES LABELS "gpu;simt")
 endif()
 
 # For a test whose program is in SAMEDICE_REFERENCE_DIR, where that is absent.

@@ -19,7 +19,7 @@ HAS_VENV_AND_HEADERS := 'import ensurepip, sysconfig; open(sysconfig.get_path("i
 # Left alone, the build would take Python's name for the compiler, and ccache tells names apart.
 PIP_CACHED := CXX=$${CXX:-c++} $(CACHED)
 
-.PHONY: test-python test-python-oldest test-python-install lint-python bench-python demo-python
+.PHONY: python-package test-python test-python-oldest test-python-install lint-python bench-python demo-python
 
 $(PYTHON_TOOLS): python/requirements-dev.txt
 	@tools/install-packages.sh $(BUILD_PACKAGES) git ccache
@@ -37,9 +37,11 @@ $(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	  TMPDIR=$$scratch CCACHE_BASEDIR=$$scratch $(PIP_CACHED) $(PIP) wheel --quiet --no-deps \
 	  --config-settings build-dir=build/wheel --config-settings cmake.define.SAMEDICE_WERROR=ON \
-	  --wheel-dir build/dist build/dist/*.tar.gz
+	  --config-settings cmake.args=$(ONE_GPU) --wheel-dir build/dist build/dist/*.tar.gz
 	$(PIP) install --quiet --no-deps --force-reinstall build/dist/*.whl
 	touch $@
+
+python-package: $(PYTHON_PACKAGE)
 
 test-python: $(PYTHON_PACKAGE) test-python-install
 	$(call PYTEST,$(VENV))

@@ -24,8 +24,6 @@ test-large: $(PYTHON_PACKAGE)
 	OMP_NUM_THREADS=1 $(VENV)/bin/python benchmarks/python/growth.py
 
 # Records the public names and the known answers. Its diff must remove no line that was released.
-freeze: $(PYTHON_PACKAGE)
-	@tools/install-packages.sh $(TEST_PACKAGES)
-	$(call configure,test,$(TESTING) -DSAMEDICE_SIMT=ON)
+freeze: $(PYTHON_PACKAGE) build-tests
 	$(call build,test,freeze_symbols)
 	$(VENV)/bin/python tests/python/frozen.py

@@ -1,6 +1,7 @@
-# Checks on a GPU, and their rehearsal without one. docs/gpu-check.md describes them.
+# Checks on a GPU, and their rehearsal without one. CONTRIBUTING.md describes them.
 REPORT ?= build/gpu-check-report
-GPU_CHECK = PYTHONPATH=tools$${PYTHONPATH:+:$$PYTHONPATH} $(1) -m gpu_check --jobs $(JOBS) --report "$(REPORT)" $(GPU_CHECK_FLAGS)
+GPU_CHECK = PYTHONPATH=tools$${PYTHONPATH:+:$$PYTHONPATH} $(1) -m gpu_check --jobs $(JOBS) --report "$(REPORT)" \
+  --gtest "$(GTEST_SOURCE)" $(GPU_CHECK_FLAGS)
 
 .PHONY: gpu-check gpu-check-rehearsal test-python-cuda
 

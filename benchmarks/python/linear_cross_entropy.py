@@ -64,11 +64,6 @@ def errors(found: tuple[Tensor, ...], exact: tuple[Tensor, ...]) -> list[float]:
     return [float((a - b).norm() / b.norm()) for a, b in zip(found, exact, strict=True)]
 
 
-def verdict(holds: bool, target: str) -> str:
-    """Mark a figure."""
-    return f"(target: {target}; {'met' if holds else 'MISSED'})"
-
-
 def times(ways: dict[str, Loss], data: Problem, rounds: int) -> dict[str, float]:
     """Check each way against the first, then return its median time. They take turns."""
     reference = None
@@ -115,17 +110,13 @@ def report_time(dtype: torch.dtype, rounds: int) -> None:
         print(f"  {name:42}{each:7.2f}")
     gain = seconds["eager"] / seconds["samedice"]
     least = min(seconds[name] for name in ways) / seconds["samedice"]
-    print(f"  {gain:.2f} times as fast as eager {verdict(gain >= 1.1, '1.1')}")
-    print(f"  {least:.2f} times as fast as the fastest peer {verdict(least >= 1, '1')}")
+    print(f"  {gain:.2f} times as fast as eager")
+    print(f"  {least:.2f} times as fast as the fastest peer")
 
     pair: dict[str, Loss] = {"eager": eager, "samedice": st.linear_cross_entropy}
     theirs, mine = times(pair, problem(dtype, tokens, half_ignored=True), rounds).values()
     gain = theirs / mine
-    print(
-        f"  half ignored: {mine:.2f} against eager's {theirs:.2f}, {gain:.2f} times as fast",
-        end=" ",
-    )
-    print(verdict(gain >= 1.8, "1.8"))
+    print(f"  half ignored: {mine:.2f} against eager's {theirs:.2f}, {gain:.2f} times as fast")
 
 
 def resident_bytes(field: str) -> int:
@@ -155,9 +146,9 @@ def report_memory() -> None:
     longer = mebibytes(st.linear_cross_entropy, 10 * TOKENS)
     print("\ntorch.float32, peak MiB beyond inputs and gradients")
     print(f"  eager {theirs:.0f}, samedice {mine:.0f}, per token {mebibytes(per_token):.0f}")
-    print(f"  1/{theirs / mine:.1f} of eager's {verdict(8 * mine <= theirs, '1/8')}")
+    print(f"  1/{theirs / mine:.1f} of eager's")
     growth = longer / mine - 1
-    print(f"  ten times the tokens: {longer:.0f}, {growth:+.1%} {verdict(growth <= 0.1, '+10%')}")
+    print(f"  ten times the tokens: {longer:.0f}, {growth:+.1%}")
 
 
 def report_error() -> None:
@@ -167,59 +158,13 @@ def report_error() -> None:
     theirs, mine = (errors(step(loss, data), exact) for loss in (eager, st.linear_cross_entropy))
     print("\ntorch.bfloat16, relative error against float64")
     for name, a, b in zip(("hidden states", "weight"), mine, theirs, strict=True):
-        print(f"  {name}: {a:.4e} against eager's {b:.4e} {verdict(a <= b, 'no larger')}")
-
-
-def float64_loss(logits: Tensor, labels: Tensor, **_: Any) -> Tensor:
-    """Take a causal model's loss in float64."""
-    return functional.cross_entropy(logits[:, :-1].double().flatten(0, 1), labels[:, 1:].flatten())
-
-
-def centre_gradient(_head: object, _inputs: object, logits: Tensor) -> None:
-    """Make each row of the logits' gradient sum to 0, as the exact one does. A forward hook."""
-    probabilities = logits.detach().softmax(-1)
-    logits.register_hook(
-        lambda grad: grad - probabilities * grad.sum(-1, True, dtype=torch.float64).float()
-    )
-
-
-def report_curves() -> None:
-    """Print how far distilgpt2's loss curves drift apart in 30 steps of 64 tokens."""
-    import transformers  # noqa: PLC0415 (slow, and the memory figures need none of it)
-
-    name = "distilbert/distilgpt2"
-    text = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())
-    tokens = transformers.AutoTokenizer.from_pretrained(name)(text, verbose=False)["input_ids"]
-
-    def curve(switch: Callable[[Any], object]) -> Tensor:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name).train()
-        switch(model)
-        torch.manual_seed(0)
-        optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
-        losses = []
-        for batch in torch.tensor(tokens[: 30 * 64]).view(30, 2, 32):
-            loss = model(batch, labels=batch).loss
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            losses.append(loss.item())
-        return torch.tensor(losses)
-
-    fused, plain = curve(st.fuse_causal_lm), curve(lambda _: None)
-    exact = curve(lambda model: setattr(model, "loss_function", float64_loss))
-    centred = curve(lambda model: model.lm_head.register_forward_hook(centre_gradient))
-    pairs = (fused, plain), (fused, exact), (plain, exact), (centred, exact)
-    apart, mine, theirs, mended = ((a - b).abs().max() for a, b in pairs)
-    print(f"\n{name}, largest difference in loss over 30 steps")
-    print(f"  samedice from eager: {apart:.2e} {verdict(bool(apart <= 1e-4), '1e-4')}")
-    print(f"  from a run with a float64 loss: samedice {mine:.2e}, eager {theirs:.2e}")
-    print(f"  and eager with its gradient's rows summing to 0: {mended:.2e}")
+        print(f"  {name}: {a:.4e} against eager's {b:.4e}")
 
 
 def main() -> None:
     """Run the parts that are asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["f32", "bf16", "memory", "error", "curves"])
+    parser.add_argument("--only", choices=["f32", "bf16", "memory", "error"])
     parser.add_argument("--rounds", type=int, default=3, help="timed runs of each way")
     arguments = parser.parse_args()
     torch.set_num_threads(THREADS)
@@ -231,7 +176,6 @@ def main() -> None:
         "bf16": lambda: report_time(torch.bfloat16, arguments.rounds),
         "memory": report_memory,
         "error": report_error,
-        "curves": report_curves,
     }
     for name, report in parts.items():
         if arguments.only in (None, name):

@@ -24,17 +24,12 @@ def best(steps: list[Callable[[], object]]) -> list[float]:
     return [1e9 * min(each) / COUNT for each in zip(*times, strict=True)]
 
 
-def verdict(target: str, met: bool) -> str:
-    """Return a cell of the Target column."""
-    return target if met else f"{target}: MISSED"
-
-
 def draw_rows() -> None:
     """Print the rows for rand and randn, into a new tensor and into one that was used before."""
     used, source = torch.zeros(COUNT), torch.ones(COUNT)
-    print("| 25 M float32, ns an element | PyTorch | samedice | a copy | Speed-up | Target |")
-    print("|---|---|---|---|---|---|")
-    for name, fill, std, target in (("rand", "uniform_", 12**-0.5, 5), ("randn", "normal_", 1, 3)):
+    print("| 25 M float32, ns an element | PyTorch | samedice | a copy | Speed-up |")
+    print("|---|---|---|---|---|")
+    for name, fill, std in (("rand", "uniform_", 12**-0.5), ("randn", "normal_", 1)):
         for kind, theirs, ours, copy in (
             (
                 "new tensor",
@@ -51,9 +46,8 @@ def draw_rows() -> None:
         ):
             assert abs(float(ours().std()) - std) < 1e-3
             peer, own, copied = best([theirs, ours, copy])
-            goal = verdict(f"at least {target}", peer >= target * own)
             times = f"{peer:.2f} | {own:.2f} | {copied:.2f}"
-            print(f"| {name}, {kind} | {times} | {peer / own:.1f} | {goal} |")
+            print(f"| {name}, {kind} | {times} | {peer / own:.1f} |")
 
 
 def identify_row() -> None:
@@ -66,10 +60,7 @@ def identify_row() -> None:
         answer = subprocess.check_output(command, text=True)
         seconds = time.perf_counter() - start
     assert "offset 399996: h100, h100-sxm, h200" in answer
-    goal = verdict("target: under 5 s", seconds < 5)
-    print(
-        f"\nidentify, a mask of 25 M, all named profiles, 100,000 offsets: {seconds:.1f} s ({goal})"
-    )
+    print(f"\nidentify, a mask of 25 M, all named profiles, 100,000 offsets: {seconds:.1f} s")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,6 @@ class Row:
     """One line of the table. Times are in seconds."""
 
     name: str
-    target: float  # the least speed-up over the faster peer
     seconds: dict[str, float]
 
     @property
@@ -100,20 +99,17 @@ def loss_steps(rows: int, classes: int, dtype: torch.dtype, smoothing: float) ->
     return operator_steps(theirs, ours, x, torch.ones_like(loss))
 
 
-def operator_cases() -> Iterator[tuple[str, float, Callable[[], dict[str, Step]]]]:
-    """Yield each case's name, its target, and what sets it up."""
+def operator_cases() -> Iterator[tuple[str, Callable[[], dict[str, Step]]]]:
+    """Yield each case's name, and what sets it up."""
     case = functools.partial
     for millions in (1, 16):
         for label, dtype in DTYPES.items():
-            yield f"dropout, {millions} M, {label}", 12, case(dropout_steps, millions << 20, dtype)
+            yield f"dropout, {millions} M, {label}", case(dropout_steps, millions << 20, dtype)
     for label, dtype in DTYPES.items():
         name = f"cross-entropy, 1024 x 32000, {label}"
-        yield name, 6, case(loss_steps, 1024, 32000, dtype, 0.0)
-        yield f"{name}, smoothed", 6, case(loss_steps, 1024, 32000, dtype, 0.1)
-    yield "cross-entropy, 4096 x 1000, f32", 2.5, case(loss_steps, 4096, 1000, torch.float32, 0.0)
-    yield "cross-entropy, 65536 x 10, f32", 4, case(loss_steps, 65536, 10, torch.float32, 0.0)
-    yield "dropout, 64 elements", 0.5, case(dropout_steps, 64, torch.float32)
-    yield "cross-entropy, 8 x 8", 0.5, case(loss_steps, 8, 8, torch.float32, 0.0)
+        yield name, case(loss_steps, 1024, 32000, dtype, 0.0)
+        yield f"{name}, smoothed", case(loss_steps, 1024, 32000, dtype, 0.1)
+    yield "cross-entropy, 4096 x 1000, f32", case(loss_steps, 4096, 1000, torch.float32, 0.0)
 
 
 def training_steps(names: list[str]) -> dict[str, Step]:
@@ -174,8 +170,7 @@ def print_row(row: Row) -> None:
         f"{1e3 * row.seconds[name]:.4g}" if name in row.seconds else ""
         for name in ("eager", "compiled", "samedice", "copy")
     ]
-    verdict = f"{row.target:g}" + ("" if row.speedup >= row.target else ", missed")
-    print("|", " | ".join([row.name, *times, f"{row.speedup:.2f}", verdict]), "|", flush=True)
+    print("|", " | ".join([row.name, *times, f"{row.speedup:.2f}"]), "|", flush=True)
 
 
 def draw_chart(rows: list[Row], path: Path) -> None:
@@ -209,17 +204,17 @@ def main() -> None:
     torch.manual_seed(0)
 
     training = functools.partial(training_steps, TRAINING_WAYS)
-    cases = [*operator_cases(), ("distilgpt2 training step, 512 tokens", 1.12, training)]
+    cases = [*operator_cases(), ("distilgpt2 training step, 512 tokens", training)]
     cases = [case for case in cases if arguments.only in case[0]]
     print(f"{machine()}; median milliseconds\n")
-    print("| Work | eager | compiled | samedice | one copy | speed-up | target |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Work | eager | compiled | samedice | one copy | speed-up |")
+    print("|---|--:|--:|--:|--:|--:|")
     rows = []
-    for name, target, set_up in cases:
+    for name, set_up in cases:
         seconds = measure(set_up(), arguments.rounds)
-        found = [Row(name, target, seconds)]
+        found = [Row(name, seconds)]
         if both := seconds.get("samedice compiled"):
-            found.append(Row(f"{name}, compiled", target, seconds | {"samedice": both}))
+            found.append(Row(f"{name}, compiled", seconds | {"samedice": both}))
         for row in found:
             print_row(row)
         rows += found

@@ -1,4 +1,4 @@
-// Softmax cross-entropy. docs/cross-entropy.md has the formulas and the edge cases.
+// Softmax cross-entropy. docs/cpp.md has the formulas and the edge cases.
 //
 // Logits are f32, f16, bf16 or f64, with 1 to 8 dimensions. A "row" is one position on the axes
 // other than the class axis, and "per row" means the logits' shape without that axis. The target

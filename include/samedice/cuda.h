@@ -1,4 +1,4 @@
-// Running an operator on an NVIDIA GPU. This header needs no CUDA toolkit; docs/cuda.md is the
+// Running an operator on an NVIDIA GPU. This header needs no CUDA toolkit; docs/gpu.md is the
 // guide.
 #pragma once
 

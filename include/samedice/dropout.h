@@ -2,7 +2,7 @@
 // of byte i / 8; 1 is kept and padding is 0.
 //
 // Tensors are f32, f16, bf16 or f64. `out` has the input's shape and any of those types; it is
-// either the very same view as the input, or shares no memory with it. docs/dropout.md is the
+// either the very same view as the input, or shares no memory with it. docs/cpp.md is the
 // guide.
 #pragma once
 

@@ -1,6 +1,6 @@
 // A linear layer fused with the loss or with token statistics, so that only a chunk of the logits
 // exists at a time. Each function is the one of cross_entropy.h or token_stats.h with the logits
-// described instead of stored. docs/linear-cross-entropy.md has an example.
+// described instead of stored. docs/cpp.md has an example.
 //
 // With options.cuda they follow the rules of cuda.h, given a workspace of the size below.
 #pragma once

@@ -1,4 +1,4 @@
-// Tensors of random numbers, in any profile. docs/random.md defines every distribution.
+// Tensors of random numbers, in any profile. docs/random-streams.md defines every distribution.
 //
 // `out` may have any strides. Each function returns what to add to the offset before the next
 // call: 1 if the profile is portable, else what the device would add.

@@ -7,6 +7,13 @@ from typing import Literal
 from samedice import _arguments, _core
 
 
+class _Unstated(str):
+    """A default version, which a replay tells from one that the caller named."""
+
+
+_USUAL_VERSION = _Unstated("2.11")
+
+
 @dataclass(frozen=True)
 class Profile:
     """A way of mapping elements to random bits. Accepted wherever a profile's name is.
@@ -25,17 +32,20 @@ class Profile:
         object.__setattr__(self, "name", _core.Profile.named(profile_name(self.name)).name)
 
     @staticmethod
-    def cuda(sm_count: int, threads_per_sm: int, torch_version: str | None = None) -> "Profile":
-        """Describe what that PyTorch release draws on a GPU with these two numbers."""
-        if not isinstance(torch_version, str | None):
+    def cuda(sm_count: int, threads_per_sm: int, torch_version: str = _USUAL_VERSION) -> "Profile":
+        """Describe what that PyTorch release draws on a GPU with these two numbers.
+
+        If the version is left out, a replay follows the installed PyTorch.
+        """
+        if not isinstance(torch_version, str):
             raise TypeError(f"torch_version is {torch_version!r}; it must be a string like '2.6'")
         found = _core.Profile.cuda(
             _arguments.integer("sm_count", sm_count),
             _arguments.integer("threads_per_sm", threads_per_sm),
-            "2.11" if torch_version is None else torch_version,
+            torch_version,
         )
         device = found.name.partition("@")[0]
-        return Profile(device if torch_version is None else f"{device}@{torch_version}")
+        return Profile(device if torch_version is _USUAL_VERSION else f"{device}@{torch_version}")
 
     @staticmethod
     def names() -> list[str]:

@@ -1,4 +1,4 @@
-// Box-Muller in float or double. docs/random.md is the definition; these bits are frozen.
+// Box-Muller in float or double. docs/random-streams.md is the definition; these bits are frozen.
 //
 // Only +, -, *, / and the square root appear, each rounded on its own, so every IEEE 754 machine
 // agrees as long as its compiler fuses nothing. There are no branches, so that loops vectorise.

@@ -1,4 +1,4 @@
-// The portable profiles' counters. docs/portable-stream.md is the definition; these bits are
+// The portable profiles' counters. docs/random-streams.md is the definition; these bits are
 // frozen.
 #pragma once
 

@@ -1,4 +1,4 @@
-// From Philox words to uniform numbers, integers and coin flips. docs/random.md is the definition;
+// From Philox words to uniform numbers, integers and coin flips. docs/random-streams.md is the definition;
 // the portable bits are frozen.
 #pragma once
 

@@ -12,4 +12,3 @@ class Model(torch.nn.Linear):
 
 
 batch = torch.randn(4, 8)
-dice = st.replay("h100", seed=0)

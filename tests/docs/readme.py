@@ -1,8 +1,6 @@
 import torch
 
-x = hidden = batch = torch.randn(4, 8)
-head = torch.nn.Linear(8, 16)
-logits, target, step = head(hidden), torch.arange(4), 0
+batch, head = torch.randn(4, 8), torch.nn.Linear(8, 16)
 
 
 def model(batch):

@@ -1,4 +1,4 @@
-"""The random streams in NumPy, from docs/random.md and docs/profiles.md. Slow and plain.
+"""The random streams in NumPy, from docs/random-streams.md and docs/profiles.md. Slow and plain.
 
 Functions take positions `i` in a whole tensor. They share no code with the package.
 """

@@ -150,6 +150,7 @@ def test_ctrl_c_ends_a_search_that_would_take_hours(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_million_small_calls():
     x, target = np.ones((2, 8), np.float32), np.arange(2)
     tensor, labels = torch.ones(2, 8, requires_grad=True), torch.arange(2)

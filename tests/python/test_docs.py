@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 
+import samedice as sd
+import samedice.torch as st
 from samedice._command.main import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 FENCE = re.compile(r"^ *```(\w*)( gpu)?\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 LANGUAGES = {"python", "sh", "console", "cpp", "cmake", "text", ""}
 # These install, build, time or start many processes, and are not repeated here.
@@ -62,7 +64,10 @@ def test_samples_run(page, tmp_path, monkeypatch, capsys):
             if language == "python":
                 code = compile("\n" * text.count("\n", 0, sample.start(3)) + body, page, "exec")
                 if not needs_gpu or torch.cuda.is_available():
+                    capsys.readouterr()
                     exec(code, names)
+            elif language == "text" and text[: sample.start()].endswith("```\n\n"):
+                assert words(capsys.readouterr().out) == words(body)
             elif language == "sh" and not needs_gpu and "$PREFIX/" not in body:
                 for line in body.replace("\\\n", "").splitlines():
                     if line and not line.startswith("#"):
@@ -74,3 +79,39 @@ def test_samples_run(page, tmp_path, monkeypatch, capsys):
                     assert words(capsys.readouterr().out) == words(output)
     finally:
         names.get("clean_up", lambda: None)()
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text()))
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())
+    ):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        assert not anchor or anchor in anchors(linked), f"{path}#{anchor}"
+
+
+def test_the_readme_links_every_page_and_sources_name_real_ones():
+    readme = (ROOT / "README.md").read_text()
+    assert [p.name for p in PAGES if f"]({p.relative_to(ROOT)}" not in readme] == ["README.md"]
+    for folder in ("include", "src", "compat", "python/samedice", "tools", "examples"):
+        for file in (ROOT / folder).rglob("*.*"):
+            for page in re.findall(rb"docs/[\w/-]+\.md", file.read_bytes()):
+                assert file.suffix == ".pyc" or (ROOT / page.decode()).exists(), file
+
+
+def test_the_reference_has_every_public_name():
+    python = (ROOT / "docs/python.md").read_text()
+    names = [f"{prefix}.{n}" for prefix, p in (("sd", sd), ("st", st)) for n in p.__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", python)] == []
+
+    headers = "".join(each.read_text() for each in (ROOT / "include/samedice").glob("*.h"))
+    functions = set(re.findall(r"(?m)^SAMEDICE_API [^(]*?(\w+)\(", headers))
+    cpp = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cpp", "gpu"))
+    assert len(functions) > 40
+    assert functions - set(re.findall(r"\w+", cpp)) == set()

@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import tokenizers
 import transformers
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "finetune_distilgpt2.py"
 
 
+@pytest.mark.slow
 def test_trains_with_and_without_samedice(tmp_path):
     words = ["the", "same", "dice", "on", "every", "machine"]
     text = tmp_path / "text.txt"

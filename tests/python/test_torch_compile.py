@@ -15,6 +15,8 @@ import samedice as sd
 import samedice.torch as st
 from oracles import assert_rounded, assert_same_bits, loss_and_grad, portable_dropout
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():

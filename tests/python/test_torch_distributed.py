@@ -19,6 +19,8 @@ import samedice.torch as st
 from linear_oracles import TOLERANCE, assert_near, evaluate, layer
 from ranks import Ranks
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0, "logit_scale": 0.7}
 
 

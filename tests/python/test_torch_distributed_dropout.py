@@ -14,6 +14,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 import samedice.torch as st
 from oracles import assert_same_bits
 
+pytestmark = pytest.mark.slow
+
 PROFILES = ["portable", "cuda-1x256"]  # a GPU so small that these tensors take many of its steps
 ROWS, INPUTS, HIDDEN, STEPS = 20, 7, 130, 6
 

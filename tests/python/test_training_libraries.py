@@ -12,6 +12,8 @@ import samedice.torch as st
 import training
 from training import collate, counting, texts, tiny_model, trainer_for, weights
 
+pytestmark = pytest.mark.slow
+
 SWITCHES = pytest.mark.parametrize(
     "switch",
     [st.accelerate, lambda: st.replay("portable", seed=42), lambda: st.replay("a100", seed=42)],

@@ -18,11 +18,12 @@ _TESTED_BY = 0.75
 
 
 def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="gpu_check", description="See docs/gpu-check.md.")
+    parser = argparse.ArgumentParser(prog="gpu_check", description="See CONTRIBUTING.md.")
     parser.add_argument("--report", type=Path, required=True, help="the folder to write to")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, help="for all of it: 560, or 3600 in a rehearsal")
     parser.add_argument("--rehearse", choices=("all", "python"), help="use a simulated GPU")
+    parser.add_argument("--gtest", default="", help="GoogleTest's source, if it is not installed")
     parser.add_argument("--only", help="after the build, only the steps with this in their name")
     return parser.parse_args()
 
@@ -38,7 +39,7 @@ def main() -> int:
         for earlier in each.glob(pattern):
             earlier.unlink()
 
-    plan = Plan(arguments.rehearse, arguments.jobs, timings)
+    plan = Plan(arguments.rehearse, arguments.jobs, timings, arguments.gtest)
     if arguments.only is not None:
         for step in plan.steps[1 + len(plan.build) :]:
             if arguments.only not in step.name and not step.name.startswith("build"):

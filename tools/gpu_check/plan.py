@@ -33,7 +33,8 @@ def _architectures() -> list[str]:
 class Plan:
     """`rehearse` is None on a GPU; else "all", or "python" for the part that needs no nvcc."""
 
-    def __init__(self, rehearse: str | None, jobs: int, timings: Path) -> None:
+    def __init__(self, rehearse: str | None, jobs: int, timings: Path, gtest: str) -> None:
+        self._gtest = Path(gtest).resolve() if gtest else ""
         self._rehearse, self._jobs, self._timings = rehearse, str(jobs), timings
         self._folder = ROOT / "build" / ("gpu-check" + (f"-{rehearse}" if rehearse else ""))
         self._package = self._folder / "package"
@@ -86,6 +87,7 @@ class Plan:
         return [
             *("cmake", "-S", ROOT, "-B", self._folder, "-G", "Ninja"),
             *(f"-DSAMEDICE_{name}={'ON' if on else 'OFF'}" for name, on in switches.items()),
+            f"-DSAMEDICE_GTEST_SOURCE={self._gtest}",
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-DCMAKE_INSTALL_RPATH={self._folder / 'src'}",
             *_architectures(),
@@ -106,7 +108,7 @@ class Plan:
         # The programs that were built are worth running, even if another was not.
         ctest, needs = ["ctest", "--test-dir", str(self._folder), *options], [self._configure]
         some = Step("memcheck in C++", [*ctest, "-R", "^(dropout|token_stats)_cuda$"], needs)
-        tests = Step("C++ tests", ctest, needs)
+        tests = Step("C++ tests", ctest, needs, excuse="skipped for want of GoogleTest")
         return [self._ninja("build the programs"), tests, self._sanitized("memcheck", some)]
 
     def _python(self, name: str, *arguments: str | Path) -> Step:

@@ -1,4 +1,4 @@
-// samedice's stand-in for the ACL runtime. docs/acl.md says what it covers.
+// samedice's stand-in for the ACL runtime. docs/vendor/acl.md says what it covers.
 #pragma once
 
 #include "acl/acl_base.h"

@@ -1,5 +1,5 @@
 // samedice's stand-in for the ACL runtime: status codes and element types.
-// Compatible in source, not in binary: docs/acl.md says which numbers are inferred.
+// Compatible in source, not in binary: docs/vendor/acl.md says which numbers are inferred.
 #pragma once
 
 #include <stdbool.h>

@@ -55,12 +55,16 @@ def _all_keys_but(*names: str) -> int:
     return ~functools.reduce(int.__or__, (each.raw_repr() for each in keys))
 
 
+@functools.cache
+def _unusual_keys(on_cuda: bool) -> int:
+    kind = "CUDA" if on_cuda else "CPU"
+    return _all_keys_but(kind, "ADInplaceOrView", f"Autograd{kind}", f"Autocast{kind}")
+
+
 @_otherwise(False)
 def is_only_memory(tensor: Tensor) -> bool:
     """Tell whether a CPU or CUDA tensor is no lazy negation, batch or tracer."""
-    kind = "CUDA" if tensor.is_cuda else "CPU"
-    others = _all_keys_but(kind, "ADInplaceOrView", f"Autograd{kind}", f"Autocast{kind}")
-    return not torch._C._dispatch_keys(tensor).raw_repr() & others
+    return not torch._C._dispatch_keys(tensor).raw_repr() & _unusual_keys(tensor.is_cuda)
 
 
 @_otherwise(False)

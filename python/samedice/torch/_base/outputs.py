@@ -5,8 +5,7 @@ remembered, and used again once nothing else refers to them. They are PyTorch's 
 resized, shared and cloned like any other.
 """
 
-import contextlib
-from collections import deque
+import threading
 from typing import Literal, NamedTuple
 
 import torch
@@ -28,7 +27,8 @@ class _Block(NamedTuple):
 
 
 _limit = _DEFAULT_LIMIT
-_blocks: deque[_Block] = deque()  # the oldest first
+_blocks: list[_Block] = []  # the oldest first
+_in_use = threading.Lock()  # never waited for, since that could hang a forked child
 
 
 def set_cache_limit(limit: int = _DEFAULT_LIMIT) -> None:
@@ -45,43 +45,42 @@ def set_cache_limit(limit: int = _DEFAULT_LIMIT) -> None:
     _blocks.clear()
 
 
-def _taken_blocks() -> list[_Block]:
-    """Take the blocks out, so that no other thread can hand one out. A lock could hang a fork."""
-    blocks = []
-    with contextlib.suppress(IndexError):
-        while True:
-            blocks.append(_blocks.popleft())
-    return blocks
+def _reused(like: Tensor, dtype: torch.dtype, size: int, purpose: Purpose) -> Tensor | None:
+    for block in _blocks:
+        if block.purpose == purpose and internals.is_unused(block):
+            storage = block.storage
+            roomy = size <= storage.nbytes() if purpose == "logits" else size == storage.nbytes()
+            if roomy and storage.resizable() and not storage.is_shared():
+                dense = like if like.is_contiguous() else torch.empty_like(like, device="meta")
+                return like.new_empty(0, dtype=dtype).set_(storage, 0, like.shape, dense.stride())
+    return None
 
 
-def _fits(storage: torch.UntypedStorage, size: int, purpose: Purpose) -> bool:
-    roomy = size <= storage.nbytes() if purpose == "logits" else size == storage.nbytes()
-    return roomy and storage.resizable() and not storage.is_shared()
+def _keep(new: _Block) -> None:
+    size = new.storage.nbytes()
+    own = [old for old in _blocks if old.purpose == new.purpose and old.storage.nbytes() == size]
+    kept = [each for each in _blocks if each.purpose != new.purpose]
+    kept += [*own, new][-_MOST_BLOCKS[new.purpose] :]
+    while sum(each.storage.nbytes() for each in kept) > _limit:
+        del kept[0]
+    _blocks[:] = kept
 
 
 def empty_like(
     tensor: Tensor, dtype: torch.dtype | None = None, purpose: Purpose = "result"
 ) -> Tensor:
     """Do what `torch.empty_like` does, for a plain floating tensor."""
-    size = tensor.numel() * (dtype or tensor.dtype).itemsize
+    dtype = dtype or tensor.dtype
+    size = tensor.numel() * dtype.itemsize
     if size < _SMALLEST_KEPT or not tensor.is_cpu:
         return torch.empty_like(tensor, dtype=dtype)
-    if size > _limit:
+    if size > _limit or not _in_use.acquire(blocking=False):
         return fresh(torch.empty_like(tensor, dtype=dtype))
-
-    others = _taken_blocks()
-    own = [
-        each for each in others if each.purpose == purpose and _fits(each.storage, size, purpose)
-    ]
-    others = [each for each in others if each.purpose != purpose]
-    if idle := next((each for each in own if internals.is_unused(each)), None):
-        own = [each for each in own if each is not idle]
-        like = tensor if tensor.is_contiguous() else torch.empty_like(tensor, device="meta")
-        out = tensor.new_empty(0, dtype=dtype).set_(idle.storage, 0, like.shape, like.stride())
-    else:
-        out = fresh(torch.empty_like(tensor, dtype=dtype))
-    kept = others + [*own, _Block(purpose, out.untyped_storage())][-_MOST_BLOCKS[purpose] :]
-    while sum(each.storage.nbytes() for each in kept) > _limit:
-        del kept[0]
-    _blocks.extend(kept)
-    return out
+    try:
+        out = _reused(tensor, dtype, size, purpose)
+        if out is None:
+            out = fresh(torch.empty_like(tensor, dtype=dtype))
+            _keep(_Block(purpose, out.untyped_storage()))
+        return out
+    finally:
+        _in_use.release()

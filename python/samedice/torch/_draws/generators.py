@@ -55,13 +55,14 @@ def offset_step(profile: str) -> int:
 
 def draw(generator: torch.Generator, step: int) -> Position:
     """Draw a position whose offset is a multiple of `step`, without waiting for a GPU."""
-    if generator.device.type != "cuda":
-        word = torch.empty((), dtype=torch.int64, device=generator.device)
+    device = generator.device
+    if device.type != "cuda":
+        word = torch.empty((), dtype=torch.int64, device=device)
         offset = int(word.random_(-INT64_LIMIT, None, generator=generator).item()) % UINT64_LIMIT
         # The generator's draws ignore the upper half of its seed.
         return generator.initial_seed(), offset - offset % step
     # The seed is drawn too: a CUDA graph would keep initial_seed() past the next manual_seed.
-    state = torch.empty(2, dtype=torch.int64, device=generator.device)
+    state = torch.empty(2, dtype=torch.int64, device=device)
     state.random_(-INT64_LIMIT, None, generator=generator)
     if step > 1:
         state[1].bitwise_and_(-step)
@@ -70,7 +71,8 @@ def draw(generator: torch.Generator, step: int) -> Position:
 
 def draw_default(tensor: Tensor, profile: str) -> Position:
     """Draw a position for this profile from the default generator of the tensor's device."""
-    return draw(default_generator(tensor.device), offset_step(profile))
+    generator = torch.default_generator if tensor.is_cpu else default_generator(tensor.device)
+    return draw(generator, offset_step(profile))
 
 
 @torch.compiler.disable

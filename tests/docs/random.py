@@ -1,3 +1,0 @@
-import torch
-
-weight = torch.empty(4, 8)
