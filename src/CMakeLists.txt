@@ -9,6 +9,7 @@ add_library(samedice_common OBJECT
   cpu/dropout_walk.cc
   cpu/exact_arithmetic.cc
   cpu/linear_cross_entropy.cc
+  cpu/multinomial.cc
   cpu/parallel.cc
   cpu/philox.cc
   cpu/plain/cross_entropy.cc
@@ -18,9 +19,11 @@ add_library(samedice_common OBJECT
   cpu/plain/softmax.cc
   cpu/plain/softmax_staging.cc
   cpu/random.cc
+  cpu/randperm.cc
   cpu/softmax.cc
   cpu/targets.cc
   cpu/token_stats.cc
+  cpu/variates.cc
   ops/check.cc
   ops/cross_entropy.cc
   ops/cuda.cc
@@ -31,16 +34,19 @@ add_library(samedice_common OBJECT
   ops/linear_call.cc
   ops/linear_cross_entropy.cc
   ops/linear_run.cc
+  ops/multinomial.cc
   ops/overlap.cc
   ops/philox.cc
   ops/positions.cc
   ops/profile.cc
   ops/random.cc
   ops/random_call.cc
+  ops/randperm.cc
   ops/row_call.cc
   ops/row_summary.cc
   ops/softmax_call.cc
   ops/token_stats.cc
+  ops/variates.cc
   ops/view.cc)
 target_include_directories(samedice_common PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(samedice_common PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
@@ -71,10 +77,14 @@ set(kernels
   cuda/dropout.cu
   cuda/dropout_split.cu
   cuda/linear_kernels.cu
+  cuda/multinomial.cu
   cuda/philox.cu
   cuda/random.cu
+  cuda/randperm.cu
   cuda/softmax.cu
+  cuda/sort.cu
   cuda/tallies.cu
+  cuda/variates.cu
 )
 set(cuda_sources
   cuda/device.cc

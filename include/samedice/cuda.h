@@ -22,8 +22,8 @@ struct Cuda {
   // The seed replaces that of the options, and the offset is added to theirs.
   const std::uint64_t* random_state = nullptr;
 
-  // For the losses and token statistics: device memory, aligned to 16 bytes, that is the call's own
-  // until its kernels finish. cuda_workspace_bytes() gives the size.
+  // For the losses, token statistics, multinomial and randperm: device memory, aligned to 16 bytes,
+  // that is the call's own until its kernels finish. A function beside each gives the size.
   std::span<std::byte> workspace{};
 
   // If set, the losses and token statistics store here, in memory that the device can write, how

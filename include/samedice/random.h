@@ -49,6 +49,24 @@ SAMEDICE_API std::uint64_t bernoulli(const View& out, double p, const RandomOpti
 SAMEDICE_API std::uint64_t bernoulli(const View& out, const ConstView& p,
                                      const RandomOptions& options);
 
+// Exponential, with mean 1 / rate. `out` is f32, f16, bf16 or f64.
+SAMEDICE_API std::uint64_t exponential(const View& out, double rate, const RandomOptions& options);
+
+// Draws classes in proportion to floating `weights` of shape [classes] or [rows, classes]. `out` is
+// i64, of shape [samples] or [rows, samples]. A shard places the weights, and holds whole rows.
+//
+// Weights must be finite and at least 0, and not all 0 in a row. On a GPU such a row cannot be
+// refused: its samples are -1. Without replacement, classes of weight 0 come last, in order.
+SAMEDICE_API std::uint64_t multinomial(const View& out, const ConstView& weights, bool replacement,
+                                       const RandomOptions& options);
+// What that call needs as Cuda::workspace.
+SAMEDICE_API std::int64_t multinomial_workspace_bytes(const Layout& out, const Layout& weights,
+                                                      bool replacement);
+
+// A permutation of 0 to n - 1. `out` is i64, of shape [n]. There is no shard.
+SAMEDICE_API std::uint64_t randperm(const View& out, const RandomOptions& options);
+SAMEDICE_API std::int64_t randperm_workspace_bytes(std::int64_t n);
+
 // Queues the addition of `increment` to the offset of a Cuda::random_state. Captured after a draw
 // or a dropout, it gives each launch of the graph new numbers.
 SAMEDICE_API void advance_random_state(std::uint64_t* state, std::uint64_t increment,

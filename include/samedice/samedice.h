@@ -9,3 +9,4 @@
 #include "samedice/philox.h"
 #include "samedice/random.h"
 #include "samedice/token_stats.h"
+#include "samedice/variates.h"

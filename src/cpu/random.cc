@@ -265,6 +265,15 @@ void random(const plan::Random& plan) {
                });
 }
 
+void random_block(const plan::Random& plan, const Dims& origin, const Dims& shape, void* out) {
+  plan::Random block = plan;
+  for (int axis = 0; axis < origin.size(); ++axis) {
+    block.positions.first += origin[axis] * plan.positions.strides[axis];
+  }
+  block.out = {out, Layout(plan.out.dtype, shape)};
+  random(block);
+}
+
 std::optional<double> bad_probability(const ConstView& p) {
   if (p.size() == 0) return {};
   Dims shape = p.shape;

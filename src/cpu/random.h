@@ -52,6 +52,9 @@ SAMEDICE_DECLARE_KERNELS(RandomKernels);
 
 void random(const plan::Random& plan);
 
+// Writes, in row-major order, the block of the plan's output that has this origin and shape.
+void random_block(const plan::Random& plan, const Dims& origin, const Dims& shape, void* out);
+
 // The first element that is not in [0, 1], if there is one.
 std::optional<double> bad_probability(const ConstView& p);
 

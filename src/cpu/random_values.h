@@ -8,6 +8,7 @@
 #include "cpu/random.h"
 #include "math/normal.h"
 #include "math/random.h"
+#include "math/randperm.h"
 #include "plan/dtypes.h"
 
 // Everything here is forced inline or has internal linkage: see simd/lanes.h.
@@ -116,6 +117,38 @@ static void normal(const Distribution& d, const WordTile& tile, const Placement&
 }
 
 template <class T>
+static void exponential(const Distribution& d, const WordTile& tile, const Placement& to) {
+  using Real = plan::RealFor<T>;
+  const auto with = [&](auto standard) {
+    place<T>(to, [standard, scale = d.scale.as<Real>()](std::int64_t i) {
+      return stored(math::narrow<T>(scale(standard(i))));
+    });
+  };
+  const Word* words = tile.use[0];
+  if (d.portable) return with([=](auto i) { return math::portable_exponential<Real>(words[i]); });
+  if constexpr (!math::is_single<Real>) {
+    with([=](auto i) { return math::grid_exponential(grid_unit_f64(words, i)); });
+  } else if (d.mirrored) {
+    with([=](auto i) { return math::mirrored_exponential(words[i]); });
+  } else {
+    with([=](auto i) { return math::grid_exponential(math::grid_uniform(words[i])); });
+  }
+}
+
+static void key(const Distribution& d, const WordTile& tile, const Placement& to) {
+  const Word* a = tile.use[0];
+  const int bits = d.key_bits;
+  if (d.portable) {
+    place<std::uint64_t>(to, [a, b = tile.use[1]](auto i) { return math::join(a[i], b[i]); });
+  } else if (d.words == 1) {
+    place<std::uint64_t>(to, [=](auto i) { return math::grid_key(a[i], bits); });
+  } else {
+    place<std::uint64_t>(
+        to, [=](auto i) { return math::grid_key(math::join(a[2 * i], a[2 * i + 1]), bits); });
+  }
+}
+
+template <class T>
 static void integer(const Distribution& d, const WordTile& tile, const Placement& to) {
   const auto with = [&](auto distance) {
     place<T>(to, [distance, low = d.low](std::int64_t i) {
@@ -164,11 +197,13 @@ static void values_as(const Distribution& d, const WordTile& tile, const Placeme
   if (d.kind == Distribution::Kind::integer) return integer<T>(d, tile, to);
   if (d.kind == Distribution::Kind::bernoulli) return bernoulli<T>(d, tile, to);
   if constexpr (!std::is_integral_v<T>) {
+    if (d.kind == Distribution::Kind::exponential) return exponential<T>(d, tile, to);
     (d.kind == Distribution::Kind::uniform ? uniform<T> : normal<T>)(d, tile, to);
   }
 }
 
 static void values(const Distribution& d, const WordTile& tile, const Placement& to) {
+  if (d.kind == Distribution::Kind::key) return key(d, tile, to);
   if (d.dtype == DType::u8) return values_as<std::uint8_t>(d, tile, to);
   if (d.dtype == DType::i64) return values_as<std::int64_t>(d, tile, to);
   if (d.dtype == DType::i32 || d.dtype == DType::u32) return values_as<Word>(d, tile, to);

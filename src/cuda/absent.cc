@@ -23,6 +23,9 @@ void copy(const ConstView&, const View&, const Cuda&) { refuse(); }
 void fill(const void*, const View&, const Cuda&) { refuse(); }
 void philox(const plan::Philox&, const Cuda&) { refuse(); }
 void random(const plan::Random&, const Cuda&) { refuse(); }
+void multinomial(const plan::Multinomial&, const Cuda&) { refuse(); }
+void randperm(const plan::Randperm&, const Cuda&) { refuse(); }
+void variates(const plan::Variates&, const Cuda&) { refuse(); }
 void add_to_offset(std::uint64_t*, std::uint64_t, const Cuda&) { refuse(); }
 void dropout(const plan::Dropout&, const Cuda&) { refuse(); }
 void cross_entropy(const plan::CrossEntropy&, const Mean&, const Cuda&) { refuse(); }

@@ -3,9 +3,12 @@
 
 #include "plan/dropout.h"
 #include "plan/linear_cross_entropy.h"
+#include "plan/multinomial.h"
 #include "plan/philox.h"
 #include "plan/random.h"
+#include "plan/randperm.h"
 #include "plan/softmax.h"
+#include "plan/variates.h"
 #include "samedice/cuda.h"
 
 namespace samedice::cuda {
@@ -16,6 +19,9 @@ void copy(const ConstView& input, const View& out, const Cuda& where);
 void fill(const void* value, const View& out, const Cuda& where);
 void philox(const plan::Philox& plan, const Cuda& where);
 void random(const plan::Random& plan, const Cuda& where);
+void multinomial(const plan::Multinomial& plan, const Cuda& where);
+void randperm(const plan::Randperm& plan, const Cuda& where);
+void variates(const plan::Variates& plan, const Cuda& where);
 // Adds to one number in device memory.
 void add_to_offset(std::uint64_t* offset, std::uint64_t increment, const Cuda& where);
 void dropout(const plan::Dropout& plan, const Cuda& where);

@@ -83,7 +83,9 @@ SAMEDICE_DEVICE void draw(const Random& call, Tiling::Tile tile, std::byte* memo
   }
 }
 
-template <template <class> class Values, bool any_type>
+enum class Types { floating, any, keys };
+
+template <template <class> class Values, Types types>
 SAMEDICE_KERNEL(Tiling::most_threads, 6)
 void random_kernel(SAMEDICE_CONSTANT Random call) {
   const Fill& fill = call.fill;
@@ -92,7 +94,9 @@ void random_kernel(SAMEDICE_CONSTANT Random call) {
   if (ballot(!piece.empty()) == 0) return;
   std::byte* const memory = warp_memory(fill.out.slot_end());
   const auto draw_as = [&]<class T>(T) { draw<Values, T>(call, tile, memory); };
-  if constexpr (any_type) {
+  if constexpr (types == Types::keys) {
+    draw_as(std::uint64_t{});
+  } else if constexpr (types == Types::any) {
     visit_any(call.distribution.dtype, draw_as);
   } else {
     visit_floating(call.distribution.dtype, draw_as);
@@ -178,10 +182,12 @@ void launch(const Queue& queue, const plan::Random& plan, Axes axes, const View&
     return queue.launch(trials_kernel, call.fill.tiling.grid(trials.warp_bytes()), trials);
   }
   const Kind kind = plan.distribution.kind;
-  queue.launch(kind == Kind::uniform   ? random_kernel<Uniform, false>
-               : kind == Kind::normal  ? random_kernel<Normal, false>
-               : kind == Kind::integer ? random_kernel<Integer, true>
-                                       : random_kernel<Bernoulli, true>,
+  queue.launch(kind == Kind::uniform       ? random_kernel<Uniform, Types::floating>
+               : kind == Kind::normal      ? random_kernel<Normal, Types::floating>
+               : kind == Kind::exponential ? random_kernel<Exponential, Types::floating>
+               : kind == Kind::key         ? random_kernel<Key, Types::keys>
+               : kind == Kind::integer     ? random_kernel<Integer, Types::any>
+                                           : random_kernel<Bernoulli, Types::any>,
                call.fill.tiling.grid(out_bytes), call);
 }
 

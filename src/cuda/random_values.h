@@ -6,6 +6,7 @@
 
 #include "cuda/fill.h"
 #include "math/normal.h"
+#include "math/randperm.h"
 #include "plan/random.h"
 
 namespace samedice::cuda {
@@ -72,6 +73,47 @@ struct Normal {
     a = a.scaled(static_cast<Real>(d.mean), static_cast<Real>(d.stddev));
     b = b.scaled(static_cast<Real>(d.mean), static_cast<Real>(d.stddev));
     return {{narrow<T>(a.even), narrow<T>(a.odd), narrow<T>(b.even), narrow<T>(b.odd)}};
+  }
+};
+
+template <class T>
+struct Exponential {
+  using Real = plan::RealFor<T>;
+
+  template <class BlockOf>
+  SAMEDICE_DEVICE static Four<T> portable(const plan::Distribution& d, const BlockOf& block_of) {
+    const math::Block block = block_of(0);
+    return scaled(d, [&](int i) { return math::portable_exponential<Real>(block.w[i]); });
+  }
+
+  SAMEDICE_DEVICE static Four<T> grid(const plan::Distribution& d, const math::Block& block) {
+    return scaled(d, [&](int i) -> Real {
+      if (!math::is_single<Real>) return math::grid_exponential(grid_unit_f64(block, i));
+      return d.mirrored ? math::mirrored_exponential(block.w[i])
+                        : math::grid_exponential(math::grid_uniform(block.w[i]));
+    });
+  }
+
+  template <class Standard>
+  SAMEDICE_DEVICE static Four<T> scaled(const plan::Distribution& d, const Standard& standard) {
+    return four([&](int i) { return narrow<T>(d.scale.as<Real>()(standard(i))); });
+  }
+};
+
+// What randperm sorts by.
+template <class T>
+struct Key {
+  template <class BlockOf>
+  SAMEDICE_DEVICE static Four<T> portable(const plan::Distribution&, const BlockOf& block_of) {
+    const math::Block a = block_of(0), b = block_of(1);
+    return four([&](int i) { return math::join(a.w[i], b.w[i]); });
+  }
+
+  SAMEDICE_DEVICE static Four<T> grid(const plan::Distribution& d, const math::Block& block) {
+    return four([&](int i) {
+      const std::uint64_t two = math::join(block.w[i % 2 * 2], block.w[i % 2 * 2 + 1]);
+      return math::grid_key(d.words == 1 ? block.w[i] : two, d.key_bits);
+    });
   }
 };
 

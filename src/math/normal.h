@@ -1,67 +1,16 @@
 // Box-Muller in float or double. docs/random-streams.md is the definition; these bits are frozen.
-//
-// Only +, -, *, / and the square root appear, each rounded on its own, so every IEEE 754 machine
-// agrees as long as its compiler fuses nothing. There are no branches, so that loops vectorise.
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
+#include "math/elementary.h"
 #include "math/grid_stream.h"
-#include "math/inline.h"
 
 namespace samedice::math {
 
 template <class Real>
-inline constexpr bool is_single = std::is_same_v<Real, float>;
-template <class Real>
-using BitsOf = std::conditional_t<is_single<Real>, std::uint32_t, std::uint64_t>;
-
-SAMEDICE_INLINE constexpr double factorial(int n) {
-  double product = 1;
-  for (int k = 2; k <= n; ++k) product *= k;
-  return product;
-}
-
-// Taylor coefficients by powers of x^2: of atanh(x) / x, sin(x) / x and cos(x).
-struct AtanhSeries {
-  static constexpr int single_terms = 5, double_terms = 11;
-  SAMEDICE_INLINE static constexpr double at(int k) { return 1.0 / (2 * k + 1); }
-};
-template <int first_power>
-struct AlternatingSeries {
-  static constexpr int single_terms = 5, double_terms = 9;
-  SAMEDICE_INLINE static constexpr double at(int k) {
-    return (k % 2 == 0 ? 1 : -1) / factorial(2 * k + first_power);
-  }
-};
-using SineSeries = AlternatingSeries<1>;
-using CosineSeries = AlternatingSeries<0>;
-
-template <class Series, int k = 0, class Real>
-SAMEDICE_INLINE Real horner(Real square) {
-  constexpr auto coefficient = static_cast<Real>(Series::at(k));
-  if constexpr (k + 1 == (is_single<Real> ? Series::single_terms : Series::double_terms)) {
-    return coefficient;
-  } else {
-    return horner<Series, k + 1>(square) * square + coefficient;
-  }
-}
-
-// sqrt(-2 ln u) for u in (0, 1]. `below_one` is u - 1, which the caller may know more exactly.
-template <class Real>
 SAMEDICE_INLINE Real normal_radius(Real u, Real below_one) {
-  using Bits = BitsOf<Real>;
-  constexpr int fraction_bits = is_single<Real> ? 23 : 52;
-  // u = m / 2^halvings, with m in [45/64, 45/32).
-  const Bits top = bit_cast<Bits>(Real{1.40625}) - 1;
-  const Bits halvings = (top - bit_cast<Bits>(u)) >> fraction_bits;
-  const Real m = bit_cast<Real>(static_cast<Bits>(bit_cast<Bits>(u) + (halvings << fraction_bits)));
-  const Real f = halvings == 0 ? below_one : m - 1;
-  const Real s = f / (f + 2);
-  constexpr auto ln4 = static_cast<Real>(1.3862943611198906);
-  const Real square = static_cast<Real>(static_cast<std::int32_t>(halvings)) * ln4 -
-                      4 * s * horner<AtanhSeries>(s * s);
+  const Real square = minus_twice_log(u, below_one);
   if constexpr (is_single<Real>) {
     return __builtin_sqrtf(square);
   } else {
@@ -102,11 +51,17 @@ SAMEDICE_INLINE NormalPair<Real> polar_word(Real radius, std::uint32_t word) {
   return polar(radius, quarters, (rest + Real{0.5}) * static_cast<Real>(pi * 0x1p-31));
 }
 
+// The middle of a word's share of (0, 1). A signed word gives that less 1, where it is near 1.
+template <class Real, class Word>
+SAMEDICE_INLINE Real open_unit(Word word) {
+  return (static_cast<Real>(word) + Real{0.5}) * Real{0x1p-32};
+}
+
 // Float and double take the same two words, so they agree to a float's precision.
 template <class Real>
 SAMEDICE_INLINE NormalPair<Real> portable_normals(std::uint32_t a, std::uint32_t b) {
-  const auto unit = [](auto n) { return (static_cast<Real>(n) + Real{0.5}) * Real{0x1p-32}; };
-  return polar_word(normal_radius(unit(a), unit(static_cast<std::int32_t>(a))), b);
+  const Real below_one = open_unit<Real>(static_cast<std::int32_t>(a));
+  return polar_word(normal_radius(open_unit<Real>(a), below_one), b);
 }
 
 // cuRAND's pairs. The device's sine and cosine are approximate, so these are only close to its.

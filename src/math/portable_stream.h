@@ -19,6 +19,12 @@ enum class Use : std::uint8_t {
   integer_upper = 6,
   integer_middle = 7,
   integer_lower = 8,
+  exponential = 9,
+  replacement = 10,
+  key_upper = 11,
+  key_lower = 12,
+  variate = 13,
+  // The PyTorch package derives the seeds of a step and of a sample from 14 and 15.
 };
 
 struct PortableStream {

@@ -1,5 +1,5 @@
-// From Philox words to uniform numbers, integers and coin flips. docs/random-streams.md is the definition;
-// the portable bits are frozen.
+// From Philox words to uniform numbers, integers and coin flips. docs/random-streams.md is the
+// definition; the portable bits are frozen.
 #pragma once
 
 #include <cstdint>

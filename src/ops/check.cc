@@ -89,6 +89,18 @@ void Check::shape(std::string_view name, const Dims& shape, const Dims& wanted,
   require(shape == wanted, name, " has shape ", shape, "; it must be ", wanted, ", ", source);
 }
 
+View Check::workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source) const {
+  const std::span<std::byte> given = cuda.workspace;
+  require(given.size() >= static_cast<std::size_t>(bytes), "cuda.workspace has ", given.size(),
+          " bytes; it must have the ", bytes, " that ", source, " gives");
+  const auto stray = reinterpret_cast<std::uintptr_t>(given.data()) % 16;
+  require(stray == 0, "cuda.workspace starts ", stray,
+          " bytes past a boundary; it must be aligned to 16");
+  const View used{given.data(), Layout(DType::u8, {bytes})};
+  output("cuda.workspace", used);
+  return used;
+}
+
 void Check::disjoint(std::string_view name, const ConstView& view, std::string_view other_name,
                      const ConstView& other) const {
   require(!overlap(view, other), name, " overlaps ", other_name, "; they must share no memory");

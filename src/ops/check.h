@@ -65,6 +65,9 @@ class Check {
   void shape(std::string_view name, const Dims& shape, const Dims& wanted,
              std::string_view source) const;
 
+  // Returns the part of a GPU's workspace that the call uses. `source` names what gives its size.
+  View workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source) const;
+
   void disjoint(std::string_view name, const ConstView& view, std::string_view other_name,
                 const ConstView& other) const;
   // The same elements at the same addresses, or no byte in common.

@@ -52,7 +52,7 @@ class Floats {
 
 Distribution begin(const Check& check, Kind kind, const View& out, const RandomOptions& options) {
   check.output("out", out);
-  if (kind == Kind::uniform || kind == Kind::normal) check.floating("out", out.dtype);
+  if (kind != Kind::integer && kind != Kind::bernoulli) check.floating("out", out.dtype);
   ops::check_offset(check, options.profile, options.offset);
   if (options.shard) ops::check_shard(check, *options.shard, out.shape);
   Distribution d;
@@ -205,6 +205,15 @@ std::uint64_t randint_inclusive(const View& out, std::int64_t low, std::int64_t 
   const Check check("randint", options.check_only, options.cuda);
   check.require(low <= last, "low is ", low, " and last is ", last, "; low must be at most last");
   return draw_integers(check, out, {low, last}, options);
+}
+
+std::uint64_t exponential(const View& out, double rate, const RandomOptions& options) {
+  const Check check("exponential", options.check_only, options.cuda);
+  begin(check, Kind::exponential, out, options);
+  const double least = out.dtype == DType::f64 ? 0x1p-1022 : 0x1p-126;
+  check.require(rate >= least, "rate is ", rate, "; it must be at least ", least);
+  return ops::run_random(ops::exponential_distribution(out.dtype, rate, options.profile), out, {},
+                         options);
 }
 
 std::uint64_t bernoulli(const View& out, double p, const RandomOptions& options) {

@@ -67,6 +67,11 @@ std::optional<int> axis_to_halve(const Layout& view) {
   return longest;
 }
 
+// A shard's whole tensor is contiguous, and the Ascend profile never looks at the layout.
+bool follows_memory(const RandomOptions& options) {
+  return options.profile.family() == Profile::Family::cuda && !options.shard;
+}
+
 void launch(const plan::Random& plan, const RandomOptions& options) {
   if (options.check_only) return;
   options.cuda ? cuda::random(plan, *options.cuda) : cpu::random(plan);
@@ -99,9 +104,9 @@ std::uint64_t run_in_halves(plan::Random plan, const RandomOptions& options) {
 
 }  // namespace
 
-std::uint64_t run_random(const plan::Distribution& distribution, const View& out,
-                         const std::optional<ConstView>& probabilities,
-                         const RandomOptions& options) {
+PlannedRandom plan_random(const plan::Distribution& distribution, const View& out,
+                          const std::optional<ConstView>& probabilities,
+                          const RandomOptions& options) {
   const Profile& profile = options.profile;
   const Dims& whole = options.shard ? options.shard->global_shape : out.shape;
   const std::int64_t count = element_count(whole);
@@ -113,27 +118,47 @@ std::uint64_t run_random(const plan::Distribution& distribution, const View& out
       .positions = block_positions(whole, options.shard ? options.shard->origin : Dims{}),
       .out = out,
       .probabilities = probabilities};
-  // A shard's whole tensor is contiguous, and the Ascend profile never looks at the layout.
-  const bool follows_memory = profile.family() == Profile::Family::cuda && !options.shard;
-
-  std::uint64_t increment = 1;
-  if (!distribution.portable && count == 0) return 0;
-  if (!distribution.portable && probabilities) {
+  if (distribution.portable || count == 0) return {plan, distribution.portable ? 1u : 0u};
+  if (probabilities) {
     plan.deal = Deal::threads;
-    if (follows_memory) plan.positions = pairwise_positions(out, *probabilities);
-    increment = 12;
-  } else if (!distribution.portable) {
-    plan.deal = Deal::grid;
-    plan.launches = {count, math::launch_reach / size_of(out.dtype) + 1, profile.sm_count(),
-                     profile.threads_per_sm(), distribution.per_block()};
-    if (follows_memory) {
-      if (axis_to_halve(out) && !is_dense(out)) return run_in_halves(plan, options);
-      plan.positions = memory_order_positions(out);
-    }
-    increment = plan.launches.increment();
+    if (follows_memory(options)) plan.positions = pairwise_positions(out, *probabilities);
+    return {plan, 12};
   }
-  launch(plan, options);
+  plan.deal = Deal::grid;
+  plan.launches = {count, math::launch_reach / size_of(out.dtype) + 1, profile.sm_count(),
+                   profile.threads_per_sm(), distribution.per_block()};
+  if (follows_memory(options)) plan.positions = memory_order_positions(out);
+  return {plan, plan.launches.increment()};
+}
+
+std::uint64_t run_random(const plan::Distribution& distribution, const View& out,
+                         const std::optional<ConstView>& probabilities,
+                         const RandomOptions& options) {
+  const auto [plan, increment] = plan_random(distribution, out, probabilities, options);
+  if (plan.deal == Deal::grid && follows_memory(options) && axis_to_halve(out) && !is_dense(out)) {
+    return run_in_halves(plan, options);
+  }
+  if (increment > 0) launch(plan, options);
   return increment;
+}
+
+plan::Distribution exponential_distribution(DType dtype, double rate, const Profile& profile) {
+  plan::Distribution d;
+  d.kind = plan::Distribution::Kind::exponential;
+  d.dtype = dtype;
+  d.portable = profile.family() == Profile::Family::portable;
+  const bool wide = dtype == DType::f64;
+  // Or the logarithm of a float16 one could be infinite.
+  const double least = dtype == DType::f16 ? 0x1p-24 : 0;
+  if (d.portable) {
+    d.uses[0] = math::Use::exponential;
+    d.scale = {0, 1 / rate, least};
+  } else {
+    d.words = wide ? 2 : 1;
+    d.mirrored = !wide && profile.era() >= Profile::Era::torch_2_16;
+    d.scale = {d.mirrored ? least : 0, wide ? 1 / rate : 1 / static_cast<float>(rate), 0};
+  }
+  return d;
 }
 
 }  // namespace samedice::ops

@@ -30,13 +30,7 @@ ConstView RowCall::summary_view(std::span<const RowSummary> summaries) const {
 }
 
 void RowCall::check_workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source) {
-  const std::span<std::byte> given = cuda.workspace;
-  check.require(given.size() >= static_cast<std::size_t>(bytes), "cuda.workspace has ",
-                given.size(), " bytes; it must have the ", bytes, " that ", source, " gives");
-  const auto stray = reinterpret_cast<std::uintptr_t>(given.data()) % 16;
-  check.require(stray == 0, "cuda.workspace starts ", stray,
-                " bytes past a boundary; it must be aligned to 16");
-  output("cuda.workspace", {given.data(), Layout(DType::u8, {bytes})});
+  output("cuda.workspace", check.workspace(cuda, bytes, source));
   if (cuda.bad_targets != nullptr)
     output("cuda.bad_targets", {cuda.bad_targets, Layout(DType::i64, {})});
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "math/exponential.h"
 #include "math/grid_launches.h"
 #include "math/portable_stream.h"
 #include "math/random.h"
@@ -14,7 +15,7 @@ namespace samedice::plan {
 
 // How words become values.
 struct Distribution {
-  enum class Kind : std::uint8_t { uniform, normal, integer, bernoulli };
+  enum class Kind : std::uint8_t { uniform, normal, integer, bernoulli, exponential, key };
   static constexpr int most_words = 3;
 
   Kind kind = Kind::uniform;
@@ -24,12 +25,15 @@ struct Distribution {
   int words = 1;
   math::Use uses[most_words]{};
 
-  math::Interval<double> interval{};  // uniform
-  double mean = 0, stddev = 1;        // normal
-  std::int64_t low = 0;               // integer
-  std::uint64_t range = 0;            // integer; 0 stands for 2^64
-  std::uint64_t limit = 0;            // bernoulli on one word: 1 when it is below this
-  double p = 0;                       // bernoulli on two words
+  math::Interval<double> interval{};       // uniform
+  double mean = 0, stddev = 1;             // normal
+  std::int64_t low = 0;                    // integer
+  std::uint64_t range = 0;                 // integer; 0 stands for 2^64
+  std::uint64_t limit = 0;                 // bernoulli on one word: 1 when it is below this
+  double p = 0;                            // bernoulli on two words
+  math::ExponentialScale<double> scale{};  // exponential
+  bool mirrored = false;                   // exponential: the rule of PyTorch 2.16
+  int key_bits = 64;                       // key, which randperm sorts by
 
   SAMEDICE_INLINE int per_block() const { return portable ? 4 : 4 / words; }
 };

@@ -33,6 +33,7 @@ foreach(name IN ITEMS
     dropout_offsets
     philox
     random
+    sampling
     cross_entropy
     cross_entropy_edge
     token_stats

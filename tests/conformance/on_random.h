@@ -3,6 +3,7 @@
 
 #include "conformance/back_end.h"
 #include "samedice/random.h"
+#include "samedice/variates.h"
 
 namespace samedice::test::on {
 
@@ -34,6 +35,30 @@ inline std::uint64_t bernoulli(View out, ConstView p, RandomOptions options) {
   std::uint64_t increment = 0;
   Staging(out, p).run(options.cuda, [&] { increment = samedice::bernoulli(out, p, options); });
   return increment;
+}
+
+inline void exponential(View out, double rate, RandomOptions options) {
+  Staging(out).run(options.cuda, [&] { samedice::exponential(out, rate, options); });
+}
+
+inline void multinomial(View out, ConstView weights, bool replacement, RandomOptions options) {
+  Staging(out, weights)
+      .run(
+          options.cuda, [&] { samedice::multinomial(out, weights, replacement, options); },
+          multinomial_workspace_bytes(out, weights, replacement));
+}
+
+inline void randperm(View out, RandomOptions options) {
+  Staging(out).run(
+      options.cuda, [&] { samedice::randperm(out, options); },
+      randperm_workspace_bytes(out.size()));
+}
+
+inline void variates(View out, Law law, ConstView first, std::optional<ConstView> second,
+                     RandomOptions options) {
+  Staging(out, first, second).run(options.cuda, [&] {
+    samedice::variates(out, law, first, second, options);
+  });
 }
 
 }  // namespace samedice::test::on

@@ -23,8 +23,9 @@ struct Case {
     }
     const bool round = pick(rng, 0, 2) == 0;
     if (round) shape = any_round_shape(rng, 5000);
-    options.profile = Profile::named(pick_of(rng, {"portable", "portable", "portable-7", "h100",
-                                                   "cuda-1x256", "cuda-3x256", "ascend-950"}));
+    options.profile =
+        Profile::named(pick_of(rng, {"portable", "portable", "portable-7", "h100", "cuda-1x256",
+                                     "cuda-3x256", "cuda-2x256@2.16", "ascend-950"}));
     options.seed = rng();
     // Counters that carry into their second word, or wrap.
     options.offset = pick_of<std::uint64_t>(rng, {0, rng(), (1ULL << 34) - 4, ~0ULL}) / 4 * 4;
@@ -97,6 +98,26 @@ TEST_P(Random, UniformStaysInsideItsBounds) {
     for (const double x : c.got()) {
       ASSERT_TRUE(x >= low && x < high && x < rounded(high, c.dtype)) << x << " " << c.describe();
     }
+  }
+}
+
+TEST_P(Random, ExponentialIsAccurateAndHasThePlainPathsBits) {
+  Rng rng(30);
+  for (int trial = 0; trial < trials; ++trial) {
+    Case c(rng, pick_floating(rng));
+    const double rate = coin(rng) ? 1 : 0.7;
+    on::exponential(c.out.view(), rate, c.options);
+    const std::vector<double> got = c.got();
+    const auto want = c.want([&](const auto& element) { return element.exponential() / rate; });
+    const double step =
+        std::max(epsilon(c.dtype), 4 * epsilon(c.dtype == DType::f64 ? c.dtype : DType::f32));
+    ASSERT_TRUE(close(got, want, step, c.dtype == DType::f16 ? 0x1p-24 : 0)) << c.describe();
+
+    const Isa isa = info().isa;
+    set_isa(Isa::plain);
+    samedice::exponential(c.out.view(), rate, c.options);
+    set_isa(isa);
+    ASSERT_TRUE(identical(got, c.got())) << c.describe();
   }
 }
 

@@ -89,6 +89,57 @@ double ReferenceElement::uniform(double low, double high) const {
   return value == to ? from : value;
 }
 
+double ReferenceElement::exponential() const {
+  if (portable()) return -std::log((portable_block(9)[i % 4] + 0.5) * 0x1p-32);
+  if (dtype != DType::f64 && options.profile.era() == Profile::Era::torch_2_16) {
+    const std::uint32_t word = gpu_block(4)[i / threads() % 4];
+    return word < 0xFFFFFF ? -std::log1p(-double{curand_float(word)})
+                           : -std::log(double{curand_float(~word)});
+  }
+  const double least = dtype == DType::f64 ? 0x1p-53 : 0x1p-24;
+  return gpu_unit() >= 1 - least ? least : -std::log(gpu_unit());
+}
+
+std::vector<double> reference_randperm(std::int64_t n, const RandomOptions& options) {
+  const Profile& profile = options.profile;
+  const bool portable = profile.family() == Profile::Family::portable;
+  const auto size = static_cast<double>(n);
+  const auto bits =
+      static_cast<int>(std::ceil(std::log2(size - (6 * size * size + 1) / (12 * std::log(0.9)))));
+  const std::int64_t per_block = bits <= 32 && profile.era() == Profile::Era::torch_1_5 ? 4 : 2;
+  const std::int64_t threads = std::min<std::int64_t>(
+      (n + 255) / 256 * 256, std::int64_t{profile.sm_count()} * profile.threads_per_sm());
+  std::vector<std::pair<std::uint64_t, double>> keyed;
+  for (std::int64_t i = 0; i < n; ++i) {
+    const auto word = [&](std::uint64_t use) -> std::uint64_t {
+      return reference_philox(options.seed, (use << 60) + i / 4, options.offset,
+                              profile.rounds())[i % 4];
+    };
+    if (portable) {
+      keyed.emplace_back(word(11) << 32 | word(12), i);
+      continue;
+    }
+    const std::int64_t turn = i / threads;
+    const auto w =
+        reference_philox(options.seed, options.offset / 4 + turn / per_block, i % threads);
+    const std::uint64_t drawn =
+        per_block == 4 ? w[turn % 4] : std::uint64_t{w[turn % 2 * 2]} << 32 | w[turn % 2 * 2 + 1];
+    keyed.emplace_back(drawn % (bits <= 32 ? UINT32_MAX : UINT64_MAX) % (1ULL << bits), i);
+  }
+  std::sort(keyed.begin(), keyed.end());
+  for (std::int64_t start = 0, end = 0; start < n && !portable; start = end) {
+    while (end < n && keyed[end].first == keyed[start].first) ++end;
+    const std::uint64_t later = options.offset + 4 * ((n - 1) / (per_block * threads) + 1);
+    for (std::int64_t k = end - start - 1, t = 0; k > 0; --k, ++t) {
+      const std::uint32_t word = reference_philox(options.seed, later / 4 + t / 4, start)[t % 4];
+      std::swap(keyed[start + k], keyed[start + word % (k + 1)]);
+    }
+  }
+  std::vector<double> order(n);
+  for (std::int64_t i = 0; i < n; ++i) order[i] = keyed[i].second;
+  return order;
+}
+
 double ReferenceElement::randn() const {
   if (portable()) {
     const auto words = portable_block(4);

@@ -24,6 +24,8 @@ struct ReferenceElement {
   // Exact, and not yet rounded to the type.
   double randn() const;
   std::int64_t randint(std::int64_t low, std::int64_t high) const;
+  // Of rate 1, and not yet rounded.
+  double exponential() const;
   bool bernoulli(double p) const;
   bool bernoulli_each(double p) const;
 
@@ -34,5 +36,7 @@ struct ReferenceElement {
   std::array<std::uint32_t, 4> gpu_block(int per_block) const;
   double gpu_unit() const;
 };
+
+std::vector<double> reference_randperm(std::int64_t n, const RandomOptions& options);
 
 }  // namespace samedice::test
