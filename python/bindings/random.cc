@@ -5,6 +5,7 @@
 #include "array.h"
 #include "on_cuda.h"
 #include "profile.h"
+#include "samedice/variates.h"
 
 namespace samedice::python {
 namespace {
@@ -34,6 +35,19 @@ std::uint64_t bernoulli_each(nb::handle out, nb::handle p, const RandomOptions& 
   return without_gil<const ConstView&>(bernoulli)(out, probabilities, options);
 }
 
+std::uint64_t sample_classes(nb::handle out, nb::handle weights, bool replacement,
+                             const RandomOptions& options) {
+  const ConstView given = input_view("input", weights, options.cuda);
+  return without_gil<const ConstView&, bool>(multinomial)(out, given, replacement, options);
+}
+
+std::uint64_t draw_variates(nb::handle out, Law law, nb::handle first, nb::handle second,
+                            const RandomOptions& options) {
+  return without_gil<Law, const ConstView&, const std::optional<ConstView>&>(variates)(
+      out, law, input_view("first", first, options.cuda),
+      optional_input_view("second", second, options.cuda), options);
+}
+
 }  // namespace
 
 void bind_random(nb::module_& module) {
@@ -49,6 +63,34 @@ void bind_random(nb::module_& module) {
              "low"_a, "last"_a, "options"_a);
   module.def("bernoulli", without_gil<double>(bernoulli), "out"_a, "p"_a, "options"_a);
   module.def("bernoulli_each", bernoulli_each, "out"_a, "p"_a, "options"_a);
+  module.def("exponential", without_gil<double>(exponential), "out"_a, "rate"_a, "options"_a);
+  module.def("multinomial", sample_classes, "out"_a, "weights"_a, "replacement"_a, "options"_a);
+  module.def(
+      "multinomial_workspace_bytes",
+      [](std::int64_t weights, std::int64_t samples, bool replacement) {
+        return multinomial_workspace_bytes({DType::i64, {samples}}, {DType::f64, {weights}},
+                                           replacement);
+      },
+      "weights"_a, "samples"_a, "replacement"_a);
+  module.def("randperm", without_gil<>(randperm), "out"_a, "options"_a);
+  module.def(
+      "randperm_increment",
+      [](std::int64_t n, std::string_view profile) {
+        return randperm({nullptr, Layout(DType::i64, {n})},
+                        {.profile = to_profile(profile), .check_only = true});
+      },
+      "n"_a, "profile"_a);
+  module.def("randperm_workspace_bytes", randperm_workspace_bytes, "n"_a);
+
+  nb::enum_<Law>(module, "Law")
+      .value("gamma", Law::gamma)
+      .value("poisson", Law::poisson)
+      .value("binomial", Law::binomial)
+      .value("geometric", Law::geometric)
+      .value("cauchy", Law::cauchy)
+      .value("log_normal", Law::log_normal);
+  module.def("variates", draw_variates, "out"_a, "law"_a, "first"_a, "second"_a.none(),
+             "options"_a);
 }
 
 }  // namespace samedice::python

@@ -8,7 +8,16 @@ from samedice._dropout import dropout, dropout_add, dropout_backward
 from samedice._info import Info, info, warn_without_simd
 from samedice._philox import philox
 from samedice._profile import Profile, Shard
-from samedice._random import bernoulli, offset_increment, rand, randint, randn
+from samedice._random import (
+    bernoulli,
+    exponential,
+    multinomial,
+    offset_increment,
+    rand,
+    randint,
+    randn,
+    randperm,
+)
 
 __all__ = [
     "CrossEntropyResult",
@@ -20,12 +29,15 @@ __all__ = [
     "dropout",
     "dropout_add",
     "dropout_backward",
+    "exponential",
     "info",
+    "multinomial",
     "offset_increment",
     "philox",
     "rand",
     "randint",
     "randn",
+    "randperm",
 ]
 __version__ = info()["version"]
 

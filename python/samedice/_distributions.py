@@ -24,6 +24,8 @@ _STAND_INS = {
 class Draw(ABC):
     """A distribution. It takes floating types unless it says otherwise."""
 
+    workspace_bytes = 0  # on a GPU
+
     @abstractmethod
     def into(self, out: object, options: _core.RandomOptions) -> int:
         """Fill a NumPy array or a DLPack capsule, and return the offset's increment."""
@@ -55,6 +57,79 @@ class Normal(Draw):
 
     def into(self, out: object, options: _core.RandomOptions) -> int:
         return _core.normal(out, self.mean, self.std, options)
+
+
+class Exponential(Draw):
+    """Exponential, with mean 1 / lambd."""
+
+    def __init__(self, lambd: Any) -> None:
+        self.rate = _arguments.number("lambd", lambd)
+        if not self.rate > 0:
+            raise ValueError(f"lambd is {self.rate}; it must be above 0")
+
+    def into(self, out: object, options: _core.RandomOptions) -> int:
+        return _core.exponential(out, self.rate, options)
+
+
+class Variates(Draw):
+    """A law whose parameters are NumPy arrays or DLPack capsules."""
+
+    def __init__(self, law: _core.Law, first: object, second: object = None) -> None:
+        self.arguments = law, first, second
+
+    def into(self, out: object, options: _core.RandomOptions) -> int:
+        return _core.variates(out, *self.arguments, options)
+
+
+def multinomial_shape(
+    weights: Sequence[int], num_samples: Any, replacement: Any
+) -> tuple[int, ...]:
+    """Check the arguments of `multinomial`, and return its result's shape."""
+    if len(weights) not in (1, 2) or weights[-1] == 0:
+        raise ValueError(
+            f"input has shape {list(weights)}; it must be [classes] or [rows, classes], with at "
+            "least one class"
+        )
+    limit = _arguments.INT64_LIMIT if replacement else weights[-1] + 1
+    return *weights[:-1], _arguments.integer("num_samples", num_samples, 1, limit)
+
+
+class Multinomial(Draw):
+    """Classes in proportion to `count` weights in a NumPy array or a DLPack capsule."""
+
+    def __init__(self, weights: object, count: int, samples: int, replacement: bool) -> None:
+        self.weights, self.replacement = weights, bool(replacement)
+        self.workspace_bytes = count and _core.multinomial_workspace_bytes(
+            count, samples, self.replacement
+        )
+
+    def storage_type(self, dtype: str, profile: str, whole: Sequence[int]) -> str:
+        if dtype != "int64":
+            raise TypeError(f"out is {dtype}; it must be int64")
+        return dtype
+
+    def into(self, out: object, options: _core.RandomOptions) -> int:
+        return _core.multinomial(out, self.weights, self.replacement, options)
+
+
+class Permutation(Draw):
+    """The numbers below n, in random order."""
+
+    def __init__(self, n: Any) -> None:
+        self.n = _arguments.integer("n", n, 0)
+        self.workspace_bytes = _core.randperm_workspace_bytes(self.n)
+
+    def storage_type(self, dtype: str, profile: str, whole: Sequence[int]) -> str:
+        digits = dict(zip(FLOAT_NAMES, (24, 11, 8, 53), strict=True))
+        if dtype not in digits and not dtype.startswith(("int", "uint")):
+            raise TypeError(f"dtype is {dtype}; it must be an integer or a floating type")
+        most = 1 << digits[dtype] if dtype in digits else np.iinfo(dtype).max
+        if self.n - 1 > most:
+            raise ValueError(f"n is {self.n}; with {dtype} it must be at most {most + 1}")
+        return "int64"
+
+    def into(self, out: object, options: _core.RandomOptions) -> int:
+        return _core.randperm(out, options)
 
 
 class _Discrete(Draw):

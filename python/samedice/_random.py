@@ -1,4 +1,4 @@
-"""Random arrays: uniform, normal, integer and Bernoulli."""
+"""Random arrays."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,16 @@ from samedice._profile import Profile, Shard, profile_name, shard_lists
 
 Shape = int | Sequence[int]
 Operation = Literal[
-    "dropout", "dropout_inplace", "rand", "randn", "randint", "bernoulli", "bernoulli_array"
+    "dropout",
+    "dropout_inplace",
+    "rand",
+    "randn",
+    "randint",
+    "bernoulli",
+    "bernoulli_array",
+    "exponential",
+    "multinomial",
+    "randperm",
 ]
 
 
@@ -161,6 +170,69 @@ def bernoulli(
     return result
 
 
+def exponential(
+    shape: Shape,
+    lambd: float = 1.0,
+    *,
+    seed: int,
+    offset: int = 0,
+    dtype: npt.DTypeLike | None = None,
+    profile: str | Profile = "portable",
+    shard: Shard | None = None,
+    out: ArrayLike | None = None,
+) -> Array:
+    """Draw exponential numbers with mean 1 / lambd. See `rand` for the rest.
+
+    A GPU's profile is within about 1e-7 of the GPU, whose logarithm is approximate.
+    """
+    result = _output(shape, dtype, "float32", out)
+    _fill(_distributions.Exponential(lambd), result, seed, offset, profile, shard)
+    return result
+
+
+def multinomial(
+    input: ArrayLike,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    seed: int,
+    offset: int = 0,
+    profile: str | Profile = "portable",
+    shard: Shard | None = None,
+    out: ArrayLike | None = None,
+) -> Array:
+    """Draw class numbers in proportion to each row's weights, like `torch.multinomial`.
+
+    The weights are finite, at least 0, and not all 0 in a row. Without replacement, classes of
+    weight 0 come last. `shard` places the input, and holds whole rows. See `rand` for the rest.
+    """
+    weights = _arrays.floating("input", input)
+    shape = _distributions.multinomial_shape(weights.shape, num_samples, replacement)
+    result = _output(shape, None, "int64", out)
+    draw = _distributions.Multinomial(weights, weights.size, shape[-1], replacement)
+    _fill(draw, result, seed, offset, profile, shard)
+    return result
+
+
+def randperm(
+    n: int,
+    *,
+    seed: int,
+    offset: int = 0,
+    dtype: npt.DTypeLike | None = None,
+    profile: str | Profile = "portable",
+    out: ArrayLike | None = None,
+) -> Array:
+    """Draw the numbers below n in random order, as int64 or any type that holds them.
+
+    See `rand` for the rest.
+    """
+    draw = _distributions.Permutation(n)
+    result = _output(draw.n, dtype, "int64", out)
+    _fill(draw, result, seed, offset, profile, None)
+    return result
+
+
 def offset_increment(
     operation: Operation,
     shape: Shape,
@@ -175,7 +247,8 @@ def offset_increment(
 
     Args:
         operation: "rand", "randn", "randint", "bernoulli", "bernoulli_array" (with an array of
-            probabilities), "dropout" (with p strictly between 0 and 1) or "dropout_inplace".
+            probabilities), "exponential", "multinomial" (without replacement, for weights of this
+            shape), "randperm", "dropout" (with p strictly between 0 and 1) or "dropout_inplace".
         shape: The shape of the whole array.
         profile: As in the call.
         dtype: As in the call, with the same default; float32 for dropout.
@@ -195,14 +268,18 @@ def offset_increment(
         layout = _core.Layout(nothing.dtype.name, (count,), (1,))
         increment = _core.dropout_safe_increment if safe else _core.dropout_offset_increment
         return increment(layout, options)
+    if operation == "randperm":
+        return _core.randperm_increment(count, profile_name(profile))
     draws: dict[str, Draw] = {
         "rand": _distributions.Uniform(0, 1),
         "randn": _distributions.Normal(0, 1),
         "randint": _distributions.Integers(low, high),
         "bernoulli": _distributions.Bernoulli(0.5),
         "bernoulli_array": _distributions.BernoulliEach(np.empty(0)),
+        "exponential": _distributions.Exponential(1),
+        "multinomial": _distributions.Exponential(1),
     }
     if operation not in draws:
-        known = ", ".join([*draws, "dropout", "dropout_inplace"])
+        known = ", ".join([*draws, "randperm", "dropout", "dropout_inplace"])
         raise ValueError(f"operation is {operation!r}; it must be one of {known}")
     return _fill(draws[operation], nothing, 0, 0, profile, Shard((count,), (0,)))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import torch
 from clang import cindex
 
 import samedice as sd
@@ -179,11 +180,47 @@ def _draws(profile):
         yield "offset_increment", (np.array(steps),)
 
 
+def _samples(profile):
+    place = {"seed": SEED, "offset": OFFSET, "profile": profile}
+    for dtype in FLOATS:
+        weights = (np.arange(9 * 400) % 7).reshape(9, 400).astype(np.float32).astype(dtype)
+        yield "exponential", (sd.exponential((8, 33), 1.5, dtype=dtype, **place),)
+        for count, replacement in ((1, False), (5, False), (5, True)):
+            yield "multinomial", (sd.multinomial(weights, count, replacement, **place),)
+    yield "randperm", [sd.randperm(n, **place) for n in (5, 300, 40000)]
+
+
+def _replayed(profile):
+    """The portable streams that only a replay draws from."""
+    ramp = torch.arange(1, 41, dtype=torch.float64).view(4, 10) ** 2 / 16
+    with st.replay(profile, SEED, offset=OFFSET) as dice:
+        found = {
+            "gamma": torch.distributions.Gamma(ramp, 1).sample(),
+            "dirichlet": torch.distributions.Dirichlet(ramp).sample(),
+            "poisson": torch.poisson(ramp),
+            "binomial": torch.binomial(ramp * 16, ramp / 101),
+            "geometric": ramp.clone().geometric_(0.2),
+            "cauchy": ramp.clone().cauchy_(1, 2),
+            "log_normal": ramp.clone().log_normal_(1, 2),
+            "rrelu": torch.rrelu(-ramp, training=True),
+            "generator": torch.rand(9, generator=dice.generator(SEED)),
+        }
+        with dice.samples([3, 1 << 40, -1, 0], step=41000):
+            draws = torch.dropout(ramp, 0.3, True), torch.rand(4, 2, 3), torch.rand([])
+            found["samples"] = torch.cat([each.flatten() for each in draws])
+    return [(name, (values.numpy(),)) for name, values in found.items()]
+
+
 def answers():
     for name in sd.Profile.names():
         for era in ("", "@2.6", "@1.4", "@2.16") if sd.Profile(name).family == "cuda" else ("",):
             digests = {}
-            for operator, arrays in _draws(name + era):
+            results = [*_draws(name + era)]
+            if name in ("portable", "portable-7", "h100", "t4") and era != "@1.4":
+                results += _samples(name + era)
+            if name.startswith("portable"):
+                results += _replayed(name)
+            for operator, arrays in results:
                 for array in arrays:
                     digests.setdefault(operator, hashlib.sha256()).update(array.tobytes())
             for operator, digest in digests.items():

@@ -13,8 +13,15 @@ import samedice as sd
 import samedice.torch as st
 
 FOLDER = os.environ.get("SAMEDICE_REFERENCE_DIR") or Path(__file__).parents[3] / "shared"
-FILE = Path(FOLDER) / "reference" / "hardware_vectors.json"
-VECTORS = json.loads(FILE.read_text())["vectors"] if FILE.exists() else []
+
+
+def published(name):
+    file = Path(FOLDER) / "reference" / name
+    return json.loads(file.read_text())["vectors"] if file.exists() else []
+
+
+VECTORS = published("hardware_vectors.json")
+MORE = [each for each in published("more_hardware_vectors.json") if each["reproduced"]]
 
 
 def as_bytes(tensor):
@@ -78,3 +85,33 @@ def test_published_output(vector):
         "offset_after": lambda: offset,
     }
     assert {name: found[name]() for name in expect} == expect
+
+
+def drawn(op, args):
+    gpu = sd.Profile.cuda(*args["gpu"], "2.6" if args.get("legacy") else "2.11")
+    at = args.get("at") or slice(None)
+    with st.replay(gpu, args["seed"], offset=args.get("offset", 0)) as dice:
+        if op == "randperm":
+            return torch.randperm(args["n"], device="cpu")[at], dice.offset
+        if op == "multinomial":
+            weights = st.randint(100, args["shape"], seed=args["seed"], profile=gpu).float()
+            picks = torch.multinomial(weights, args["samples"], args["replacement"])
+            return picks[args["rows"]][:, at].flatten(), dice.offset
+        names = "rate", "p", "median", "sigma", "mean", "std"
+        tensor = torch.empty(args["n"], dtype=getattr(torch, args["dtype"]))
+        return getattr(tensor, f"{op}_")(*(args[n] for n in names if n in args))[at], dice.offset
+
+
+@pytest.mark.parametrize(
+    "vector",
+    [each for each in MORE if each["op"] not in ("generate", "efficient_attention")],
+    ids=lambda v: v["id"],
+)
+def test_published_sample(vector):
+    values, offset = drawn(vector["op"], vector["args"])
+    expect = vector["expect"]
+    assert offset == expect.get("offset_after", offset)
+    if "sha256" in expect:
+        assert hashlib.sha256(as_bytes(values)).hexdigest() == expect["sha256"]
+    else:
+        np.testing.assert_allclose(values.double(), expect["values"], 0, expect["tolerance"])

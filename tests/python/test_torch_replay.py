@@ -326,11 +326,7 @@ LSTM, GRU, RNN = (kind(100, 4, 2, dropout=0.5) for kind in (nn.LSTM, nn.GRU, nn.
 LAYER = nn.TransformerEncoderLayer(100, 2, 8)
 ATTEND = F.scaled_dot_product_attention
 REFUSED = [
-    (lambda: torch.multinomial(ONES, 1), "multinomial.*Generator"),
-    (lambda: torch.randperm(5, device="cpu"), "randperm.*Generator"),
-    (lambda: torch.poisson(ONES), "poisson"),
-    (lambda: F.gumbel_softmax(ONES), "exponential_"),
-    (lambda: F.rrelu(ONES, training=True), "rrelu"),
+    (lambda: torch.poisson(ONES), "poisson.*portable"),
     (lambda: LSTM(ONES), "LSTM.*dropout=0"),
     (lambda: GRU(nn.utils.rnn.pack_sequence([ONES])), "GRU"),
     (lambda: RNN(ONES), "RNN"),

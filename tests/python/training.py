@@ -3,6 +3,8 @@
 import collections
 import contextlib
 
+import datasets
+import tokenizers
 import torch
 import transformers
 
@@ -82,3 +84,18 @@ def counting():
         yield calls
     finally:
         vars(_core).update(originals)
+
+
+def tokenizer():
+    """Its words are the numbers below 58."""
+    words = ["<pad>", "<s>", "</s>", *map(str, range(VOCABULARY - 3))]
+    core = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({w: k for k, w in enumerate(words)}, "0")
+    )
+    core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    special = dict(zip(("pad_token", "bos_token", "eos_token"), words, strict=False))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, **special)
+
+
+def dataset(**columns):
+    return datasets.Dataset.from_dict(columns)

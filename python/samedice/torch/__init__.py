@@ -9,7 +9,18 @@ from samedice.torch._intercept.accelerate import accelerate
 from samedice.torch._intercept.replay import replay
 from samedice.torch._intercept.source import ReplayError
 from samedice.torch._linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
-from samedice.torch._random import bernoulli, normal_, rand, randint, randn, uniform_
+from samedice.torch._random import (
+    bernoulli,
+    exponential,
+    exponential_,
+    multinomial,
+    normal_,
+    rand,
+    randint,
+    randn,
+    randperm,
+    uniform_,
+)
 from samedice.torch._token_stats import TokenStats, linear_token_stats, token_stats
 from samedice.torch._transformers import fuse_causal_lm
 
@@ -32,13 +43,17 @@ __all__ = [
     "dropout2d",
     "dropout3d",
     "dropout_add",
+    "exponential",
+    "exponential_",
     "fuse_causal_lm",
     "linear_cross_entropy",
     "linear_token_stats",
+    "multinomial",
     "normal_",
     "rand",
     "randint",
     "randn",
+    "randperm",
     "replay",
     "set_cache_limit",
     "token_stats",

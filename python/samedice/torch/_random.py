@@ -1,5 +1,6 @@
 """Random tensors for PyTorch, with the same numbers on every device."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,17 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from samedice import _arguments
-from samedice._distributions import Bernoulli, Draw, Integers, Normal, Uniform
+from samedice._distributions import (
+    Bernoulli,
+    Draw,
+    Exponential,
+    Integers,
+    Normal,
+    Permutation,
+    Uniform,
+)
 from samedice.torch._base.tensors import check_dense, fresh, is_direct
+from samedice.torch._draws import fill
 from samedice.torch._draws.dice import Options
 from samedice.torch._draws.fill import filled
 
@@ -92,8 +102,67 @@ def bernoulli(input: Tensor, p: float | None = None, **options: Unpack[Options])
     """
     check_dense("input", input)
     out = torch.empty_like(input, memory_format=torch.contiguous_format)
-    tensor: Tensor = filled(out, input if p is None else Bernoulli(p), **options)
+    tensor: Tensor = filled(out, fill.bernoulli(input) if p is None else Bernoulli(p), **options)
     return tensor
+
+
+def exponential(
+    *size: int | Sequence[int] | Tensor | float,
+    lambd: float = 1.0,
+    dtype: torch.dtype | None = None,
+    device: Device = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Draw exponential numbers with mean 1 / lambd. See `rand` for the options.
+
+    It takes a size as `rand` does, or a tensor that the result is to be like. `lambd` may follow a
+    sequence or a tensor without its name.
+    """
+    if len(size) == 2 and isinstance(size[0], Sequence | Tensor):
+        lambd, size = _arguments.number("lambd", size[1]), size[:1]
+    if len(size) == 1 and isinstance(size[0], Tensor):
+        out = torch.empty_like(size[0], dtype=dtype, device=device)
+    else:
+        out = _empty(size, dtype, device)
+    tensor: Tensor = filled(out, Exponential(lambd), **options)
+    return tensor
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Draw class numbers in proportion to each row's weights, like `torch.multinomial`.
+
+    The weights are finite, at least 0, and not all 0 in a row. `shard` places the input, and holds
+    whole rows. See `rand` for the options.
+    """
+    return fill.sampled(functools.partial(filled, **options), input, num_samples, replacement, out)
+
+
+def randperm(
+    n: int,
+    *,
+    out: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Draw the numbers below n in random order, like `torch.randperm`. It takes no `shard`."""
+    draw = Permutation(n)
+    out = _empty((draw.n,), dtype or torch.int64, device) if out is None else out.resize_(draw.n)
+    tensor: Tensor = filled(out, draw, **options)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def exponential_(tensor: Tensor, lambd: float = 1.0, **options: Unpack[Options]) -> Tensor:
+    """Fill a tensor or DTensor with exponential numbers, like `Tensor.exponential_`."""
+    return _overwrite(tensor, Exponential(lambd), options)
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, **options: Unpack[Options]) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from samedice.torch._intercept.modes import bound
-from samedice.torch._intercept.random_operators import OPERATORS
+from samedice.torch._intercept.random_operators import stand_in_for
 
 from . import runtime
 
@@ -57,11 +57,13 @@ def _check(operator, args, tensors):
 
 
 def _compute(operator, args, kwargs):
-    if operator in OPERATORS:  # drawn as a GPU would, by samedice's CPU kernels
+    if stand_in := stand_in_for(
+        operator, "h100"
+    ):  # drawn as a GPU would, by samedice's CPU kernels
         arguments = bound(operator, args, kwargs)
         generator = torch.cuda.default_generators[0]
         assert (arguments.pop("generator", None) or generator)._cdata == generator._cdata
-        return OPERATORS[operator](generator, *arguments.values())
+        return stand_in(generator, *arguments.values())
     packet, formal = operator.overloadpacket, operator._schema.arguments
     has_number = any(  # which C++ had wrapped in a tensor, and another overload takes as it is
         isinstance(value, int | float) and str(each.type) == "Tensor"

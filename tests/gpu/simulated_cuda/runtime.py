@@ -70,6 +70,9 @@ class Generator(torch.Generator):
     def set_state(self, state):
         self.position = struct.unpack("QQ", bytes(state.tolist()))
 
+    def samples(self, *_):
+        return None
+
     def reserve(self, increment):
         seed, offset = self.position
         self.position = (seed, offset + increment)

@@ -137,9 +137,9 @@ def hooks_of(module: torch.nn.Module) -> list[Any]:
 
 
 @_needed_by("generator=")
-def is_same_generator(one: torch.Generator, other: torch.Generator) -> bool:
-    """Tell whether two objects wrap one generator. An operator's argument may be wrapped anew."""
-    return one._cdata == other._cdata  # type: ignore[attr-defined]
+def identity_of(generator: torch.Generator) -> int:
+    """Tell generators apart. One that is an operator's argument may have been wrapped anew."""
+    return generator._cdata  # type: ignore[attr-defined]
 
 
 @_needed_by("drawing on Apple's GPUs")
@@ -238,11 +238,11 @@ def formal_arguments(operator: Any) -> Any:
 
 
 @_needed_by("replay")
-def composite_kernel(operator: Any, explicit: bool) -> Callable[..., Any] | None:
-    """Return an operator's kernel of other operators; with `explicit`, also one below autograd."""
+def composite_kernel(operator: Any) -> Callable[..., Any] | None:
+    """Return an operator's kernel that is made of other operators, if it has one."""
     keys = torch._C.DispatchKey
-    others = keys.CompositeExplicitAutograd, keys.CompositeExplicitAutogradNonFunctional
-    for key in (keys.CompositeImplicitAutograd, *(others if explicit else ())):
+    explicit = keys.CompositeExplicitAutograd, keys.CompositeExplicitAutogradNonFunctional
+    for key in (keys.CompositeImplicitAutograd, *explicit):
         if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key):
             return functools.partial(operator._op_dk, key)
     return None

@@ -6,13 +6,22 @@ order.
 
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from samedice._profile import Shard
 from samedice.torch._base import internals
+
+
+class Samples(NamedTuple):
+    """The numbers of a call in which each index of one axis draws by itself."""
+
+    axis: int
+    positions: list[tuple[int, int]]  # a seed and an offset for each index
+    shard: Shard  # of each slice
 
 
 class RandomSource(Protocol):
@@ -24,6 +33,12 @@ class RandomSource(Protocol):
 
     def reserve(self, increment: int) -> tuple[int, int]:
         """Return the seed and the offset for one call, then add `increment` to the offset."""
+
+    def samples(
+        self, shape: Sequence[int], shard: Shard | None, axis: int | None = None
+    ) -> Samples | None:
+        """Reserve a call's numbers sample by sample, or else return None and reserve nothing."""
+        return None
 
 
 class Replay(RandomSource, Protocol):

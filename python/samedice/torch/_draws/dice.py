@@ -8,6 +8,7 @@ from samedice import _arguments
 from samedice._profile import Profile, Shard, covers, profile_name
 from samedice.torch._base import cuda, internals, routing
 from samedice.torch._draws import generators
+from samedice.torch._draws.device_generator import DeviceGenerator
 from samedice.torch._draws.generators import Position
 
 
@@ -43,6 +44,10 @@ def choose(
         raise ValueError(f"offset is {offset!r}, but there is no seed; pass both or neither")
     if generator is not None:
         _check_generator(generator)
+        if own := _standing_in(generator):
+            if profile is not None and not covers(profile, own.profile):
+                raise ValueError(f"profile is {name}; it must be the generator's, {own.profile}")
+            return Dice(own.profile, None, own)
     replay = routing.active_replay()
     if replay is not None and (source := replay.source_for(generator)) is not None:
         if profile is None or covers(profile, source.profile):
@@ -50,6 +55,9 @@ def choose(
         if generator is None:
             replay.refuse(f"a call in profile {name}", "Leave its profile out, or give it a seed")
     return Dice(name, None if generator is None else _draw_from(generator, name))
+
+
+_standing_in = torch.compiler.disable(DeviceGenerator.behind)
 
 
 @torch.compiler.disable

@@ -20,7 +20,7 @@ from samedice.torch._base.tensors import (
 )
 from samedice.torch._draws import dropout_kernels as kernels
 from samedice.torch._draws import dropout_ops as ops
-from samedice.torch._draws import dropout_run, generators
+from samedice.torch._draws import dropout_run, dropout_samples, generators
 from samedice.torch._draws.dropout_kernels import Recipe, Spec
 from samedice.torch._draws.generators import Position, Sealed
 
@@ -46,6 +46,9 @@ def run(
 
     save_mask = options.pop("save_mask")
     spec, (name, position, source, _) = dropout_run.prepared(input, p, False, **options)
+    if samples := dropout_run.samples_of(input, source, spec):
+        out = dropout_samples.dropout(input if bias is None else input + bias, samples, spec)
+        return out if residual is None else out + residual
     if bias is not None:
         if not input.is_contiguous() and kernels.family_of(spec.profile) == "cuda":
             # A GPU's mask depends on the layout, which must be the sum's.

@@ -106,7 +106,8 @@ def _scaling(spec: Spec, dtype: torch.dtype, forward: bool) -> tuple[Tensor, boo
     if spec.p == 1:
         return keep.to(wide), noise or (cuda and not forward)
     if noise:
-        return (1 / keep.to(wide)).to(dtype).to(wide), True
+        divisor = keep if spec.profile.endswith("@2.16") else keep.to(wide)
+        return (1 / divisor).to(wide).to(dtype).to(wide), True
     if family == "portable" or (cuda and not forward):
         return (1 / keep).to(wide), cuda
     return 1 / keep.to(wide), cuda

@@ -9,10 +9,11 @@ from torch import Tensor
 from samedice import _arguments
 from samedice._profile import Profile, Shard, shard_lists
 from samedice.torch._base import internals, shards
+from samedice.torch._base.routing import RandomSource, Samples
 from samedice.torch._base.tensors import MAX_RANK, apply, check_floating, is_direct, is_dtensor
 from samedice.torch._draws import dropout_kernels as kernels
 from samedice.torch._draws import dropout_ops as ops
-from samedice.torch._draws import generators
+from samedice.torch._draws import dropout_samples, generators
 from samedice.torch._draws.dice import Dice, choose
 from samedice.torch._draws.dropout_kernels import Spec
 from samedice.torch._draws.generators import Position, Sealed
@@ -47,12 +48,28 @@ def run(
     spec, dice = prepared(input, p, inplace, **options)
     if is_dtensor(input):
         return _run_distributed(input, dice, spec, save_mask)
-    position = dice.position
-    if dice.source is not None:
-        position = dice.source.reserve(kernels.offset_increment(input, spec))
     if input.dim() > MAX_RANK and not spec.shared_axes and spec.global_shape is None:
-        out = _run_at(input.reshape(-1), position, spec, save_mask, False).view(input.shape)
+        out = _run_with(input.reshape(-1), dice, spec, save_mask, False).view(input.shape)
         return input.copy_(out) if inplace else out
+    return _run_with(input, dice, spec, save_mask, inplace)
+
+
+def samples_of(input: Tensor, source: RandomSource | None, spec: Spec) -> Samples | None:
+    """Reserve the call's numbers, if each sample has its own."""
+    if source is None:
+        return None
+    whole, origin = spec.global_shape, spec.origin
+    shard = None if whole is None or origin is None else Shard(whole, origin)
+    return source.samples(kernels.mask_shape(input.shape, spec.shared_axes), shard)
+
+
+def _run_with(input: Tensor, dice: Dice, spec: Spec, save_mask: bool, inplace: bool) -> Tensor:
+    if dice.source is None:
+        return _run_at(input, dice.position, spec, save_mask, inplace)
+    if samples := samples_of(input, dice.source, spec):
+        out = dropout_samples.dropout(input, samples, spec)
+        return input.copy_(out) if inplace else out
+    position = dice.source.reserve(kernels.offset_increment(input, spec))
     return _run_at(input, position, spec, save_mask, inplace)
 
 
@@ -62,14 +79,12 @@ def _run_distributed(input: Tensor, dice: Dice, spec: Spec, save_mask: bool) -> 
         raise ValueError("shard was given for a DTensor, which knows its own")
     if not shards.is_held_here(input):
         return input
-    _, position, source, seeded = dice
-    if source is None and not seeded:
-        position = generators.agreed(input, position, spec.profile)
+    if dice.source is None and not dice.seeded:
+        dice = dice._replace(position=generators.agreed(input, dice.position, spec.profile))
 
     def on_block(block: Tensor, shard: Shard) -> Tensor:
         placed = spec._replace(global_shape=shard.global_shape, origin=shard.origin)
-        at = position if source is None else source.reserve(kernels.offset_increment(block, placed))
-        return _run_at(block, at, placed, save_mask, False)
+        return _run_with(block, dice, placed, save_mask, False)
 
     out = shards.map_blocks(on_block, input)
     return input.copy_(out) if spec.bernoulli_noise else out

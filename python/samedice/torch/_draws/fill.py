@@ -1,13 +1,22 @@
 """Fills a tensor without autograd: in place where the kernels can, and else by way of a twin."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from samedice import _core
-from samedice._distributions import BernoulliEach, Draw, Normal, Uniform
+from samedice._distributions import (
+    Bernoulli,
+    BernoulliEach,
+    Draw,
+    Multinomial,
+    Normal,
+    Uniform,
+    multinomial_shape,
+)
 from samedice._profile import Profile, Shard, shard_lists
 from samedice.torch._base import cuda, internals, routing, shards
 from samedice.torch._base.tensors import (
@@ -47,51 +56,92 @@ def _twin(tensor: Tensor, dtype: torch.dtype, same_order: bool) -> Tensor:
     return fresh(torch.empty_permuted(tensor.shape, order, dtype=dtype, device=device))
 
 
-def _with_probabilities(p: Any, tensor: Any) -> Draw:
-    check_floating("p", p)
-    if is_dtensor(p) != is_dtensor(tensor):
-        raise TypeError("one of p and the result is a DTensor; both must be, or neither")
-    if is_dtensor(p):
-        p = p.expand(tensor.shape).redistribute(placements=tensor.placements).to_local()
-        tensor = tensor.to_local()
-    near = p.to(_where_drawn(tensor)).detach().resolve_neg()
+class Given(NamedTuple):
+    """A distribution whose parameters are tensors. `make` takes them, once they are plain."""
+
+    make: Callable[..., Draw]
+    tensors: dict[str, Tensor]
+    elementwise: bool = True  # so they are broadcast to the result
+
+
+def bernoulli(p: float | Tensor) -> Draw | Given:
+    """Return the distribution of coin flips with one probability, or with a tensor of them."""
+    if not isinstance(p, Tensor):
+        return Bernoulli(p)
+    return Given(lambda each: BernoulliEach(capsule(each)), {"p": p})
+
+
+def _multinomial(weights: Tensor, samples: int, replacement: bool) -> Given:
+    """Return the distribution of classes with these weights."""
+
+    def make(rows: Tensor) -> Draw:
+        return Multinomial(capsule(rows), rows.numel(), samples, replacement)
+
+    return Given(make, {"input": weights}, elementwise=False)
+
+
+def _local(name: str, parameter: Any, tensor: Any, elementwise: bool) -> Tensor:
+    check_floating(name, parameter)
+    if is_dtensor(parameter) != is_dtensor(tensor):
+        raise TypeError(f"one of {name} and the result is a DTensor; both must be, or neither")
+    if not is_dtensor(parameter):
+        parameter = parameter.to(_where_drawn(tensor))
     try:
-        near = near.expand(tensor.shape)
+        parameter = parameter.expand(tensor.shape) if elementwise else parameter
     except RuntimeError:
-        message = f"p has shape {list(p.shape)}; it must broadcast to {list(tensor.shape)}"
-        raise ValueError(message) from None
-    return BernoulliEach(capsule(near))
+        raise ValueError(
+            f"{name} has shape {list(parameter.shape)}; it must broadcast to {list(tensor.shape)}"
+        ) from None
+    if is_dtensor(parameter):
+        return parameter.redistribute(placements=tensor.placements).to_local()
+    return parameter
+
+
+def _as_plain(
+    tensor: Any, draw: Draw | Given, shard: Shard | None
+) -> tuple[Tensor, Draw | Given, Shard | None]:
+    """Put a call in terms of this rank's real tensors."""
+    if isinstance(draw, Given):
+        tensors = {n: _local(n, t, tensor, draw.elementwise) for n, t in draw.tensors.items()}
+        draw = draw._replace(tensors=tensors)
+    if is_dtensor(tensor):
+        if shard is not None:
+            raise ValueError("shard was given for a DTensor, which knows its own")
+        tensor, shard = tensor.to_local(), shards.shard_of(tensor)
+    if tensor.is_complex() and isinstance(draw, Uniform | Normal):
+        return _as_real(tensor, draw, shard)
+    return tensor, draw, shard
 
 
 def fill(
     tensor: Tensor,
-    draw: Draw | Tensor,
+    distribution: Draw | Given,
     profile: str,
     position: generators.Position,
     shard: Shard | None = None,
 ) -> int:
-    """Fill any dense tensor, and return the offset's increment.
-
-    A tensor as `draw` holds Bernoulli probabilities.
-    """
-    if isinstance(draw, Tensor):
-        draw = _with_probabilities(draw, tensor)
-    if is_dtensor(tensor):
-        if shard is not None:
-            raise ValueError("shard was given for a DTensor, which knows its own")
-        if not shards.is_held_here(tensor):
-            return 0
-        shard = shards.shard_of(tensor)
-        tensor = tensor.to_local()  # type: ignore[attr-defined]
-    if tensor.is_complex() and isinstance(draw, Uniform | Normal):
-        tensor, draw, shard = _as_real(tensor, draw, shard)
+    """Fill any dense tensor, and return the offset's increment."""
+    if is_dtensor(tensor) and not shards.is_held_here(tensor):
+        return 0
+    tensor, given, shard = _as_plain(tensor, distribution, shard)
+    near = _where_drawn(tensor)
+    if isinstance(given, Given):
+        draw = given.make(*(t.to(near).detach().resolve_neg() for t in given.tensors.values()))
+    else:
+        draw = given
 
     global_shape, origin = shard_lists(shard)
 
     def into(out: Tensor) -> int:
         seed, offset, state = generators.for_kernel(position, out)
         options = _core.RandomOptions(profile, global_shape, origin, seed, offset)
-        return draw.into(capsule(out), cuda.placed(options, out, state))
+        size = draw.workspace_bytes if out.is_cuda else 0
+        workspace = out.new_empty(size, dtype=torch.uint8) if size else None
+        increment = draw.into(capsule(out), cuda.placed(options, out, state, workspace))
+        if out.is_cuda and isinstance(draw, Multinomial):  # which marks a bad row with -1
+            message = "the weights must be finite, at least 0, and not all 0 in a row"
+            internals.assert_on_device((out >= 0).all(), message)
+        return increment
 
     drawn_as = draw.storage_type(_name(tensor.dtype), profile, global_shape or tensor.shape)
     fits = tensor.dim() <= MAX_RANK
@@ -115,19 +165,34 @@ def fill(
 def fill_from(
     source: routing.RandomSource,
     tensor: Tensor,
-    draw: Draw | Tensor,
+    draw: Draw | Given,
     profile: str = "",
     shard: Shard | None = None,
 ) -> Tensor:
     """Fill a tensor from a replay's source, move that on, and return the tensor."""
-    source.reserve(fill(tensor, draw, profile or source.profile, source.reserve(0), shard))
+    profile = profile or source.profile
+    if is_dtensor(tensor) and not shards.is_held_here(tensor):
+        return tensor
+    local, draw, shard = _as_plain(tensor, draw, shard)
+    by_rows = isinstance(draw, Given) and not draw.elementwise  # whose last axis has no samples
+    shape = next(iter(draw.tensors.values())).shape if isinstance(draw, Given) else local.shape
+    samples = source.samples(shape, shard, -2 if by_rows else None)
+    if samples is None:
+        source.reserve(fill(local, draw, profile, source.reserve(0), shard))
+        return tensor
+    for index, position in enumerate(samples.positions):
+        one = draw
+        if isinstance(draw, Given):
+            slices = {n: t.narrow(samples.axis, index, 1) for n, t in draw.tensors.items()}
+            one = draw._replace(tensors=slices)
+        fill(local.narrow(samples.axis, index, 1), one, profile, position, samples.shard)
     return tensor
 
 
 @torch.compiler.disable
 def filled(
     tensor: Tensor,
-    draw: Draw | Tensor,
+    draw: Draw | Given,
     *,
     seed: int | None = None,
     offset: int = 0,
@@ -148,3 +213,23 @@ def filled(
             position = generators.draw_default(tensor, name)
         fill(tensor, draw, name, position, shard)
     return tensor
+
+
+def sampled(
+    fill: Callable[[Tensor, Given], Tensor],
+    input: Any,
+    num_samples: int,
+    replacement: bool,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Do what `torch.multinomial` does, with this way to fill a tensor."""
+    check_floating("input", input)
+    shape = multinomial_shape(input.shape, num_samples, replacement)
+    if is_dtensor(input):  # a row has to be whole
+        whole = sampled(fill, input.full_tensor(), num_samples, replacement)
+        found = type(input).from_local(whole, input.device_mesh)
+        return found if out is None else out.copy_(found)
+    if out is not None and out.device != input.device:
+        raise ValueError(f"out is on {out.device}; it must be on the input's, {input.device}")
+    out = input.new_empty(shape, dtype=torch.int64) if out is None else out.resize_(shape)
+    return fill(out, _multinomial(input, shape[-1], replacement))

@@ -45,7 +45,8 @@ def default_generator(device: torch.device) -> torch.Generator:
 
 def is_default(generator: torch.Generator) -> bool:
     """Tell whether this is its device's default generator."""
-    return internals.is_same_generator(generator, default_generator(generator.device))
+    default = default_generator(generator.device)
+    return internals.identity_of(generator) == internals.identity_of(default)
 
 
 def offset_step(profile: str) -> int:

@@ -73,7 +73,9 @@ def _as_autocast(tensor: Tensor, dtype: torch.dtype) -> torch.dtype:
 def _takes_loss(input: Tensor, target: Tensor, weight: Tensor | None) -> bool:
     """PyTorch's loss is stricter about types than samedice's, and what it refuses stays with it."""
     tensors = (input, target) if weight is None else (input, target, weight)
-    if not (routing.current().accelerated and all(_is_ordinary(each) for each in tensors)):
+    now = routing.current()
+    wanted = now.accelerated or (now.replay is not None and not now.paused)
+    if not (wanted and all(_is_ordinary(each) for each in tensors)):
         return False
     if input.numel() == 0 or target.is_floating_point():
         return input.numel() > 0

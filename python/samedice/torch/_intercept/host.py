@@ -1,6 +1,7 @@
 """What a replay leaves to the host's generator: loading data, and the seed that both share."""
 
 import functools
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,10 +85,22 @@ def _reseeding(original: Function) -> Function:
     return manual_seed
 
 
+def _without_modes(original: Function) -> Any:
+    def new(*args: Any, **kwargs: Any) -> Any:
+        with internals.without_modes():
+            return original(*args, **kwargs)
+
+    return staticmethod(new)
+
+
 def _changes() -> Iterator[Change]:
     yield Patch(data.DataLoader, "__iter__", _paused)
     yield Patch(internals.loader_iterator_class(), "__next__", _paused)
     yield from (Patch(each, "__iter__", _paused_at_each_step) for each in _SAMPLERS)
+    # PyTorch cannot construct this subclass of Tensor under a dispatch mode.
+    yield Patch(
+        importlib.import_module("torch.nn.attention.bias").CausalBias, "__new__", _without_modes
+    )
     # torch.manual_seed calls the first of these.
     yield Patch(torch.cuda, "manual_seed_all", _reseeding)
     yield Patch(torch.cuda, "manual_seed", _reseeding)

@@ -19,10 +19,12 @@ from torch.overrides import TorchFunctionMode
 from samedice.torch._base import internals
 from samedice.torch._base.routing import Block, active_replay
 from samedice.torch._draws import dropout_run, generators
+from samedice.torch._draws.device_generator import DeviceGenerator
 from samedice.torch._intercept.patch import Function
-from samedice.torch._intercept.random_operators import BUILT_FROM_OPERATORS, OPERATORS
+from samedice.torch._intercept.random_operators import stand_in_for
+from samedice.torch._intercept.recurrent import layer_by_layer
 
-_OWN_GENERATOR = "Pass it a torch.Generator of its own, on the CPU, in both runs"
+_BOTH_PORTABLE = "Run both sides under replay('portable')"
 
 
 def bound(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +53,8 @@ def _draws(arguments: dict[str, Any]) -> bool:
 @functools.cache
 def _composite_kernel(operator: Any) -> Function | None:
     """Return a kernel that draws only through other operators, if there is one."""
-    return internals.composite_kernel(operator, operator.overloadpacket in BUILT_FROM_OPERATORS)
+    # That one's only raises: a device's own kernel takes its place.
+    return None if "overrideable" in operator.name() else internals.composite_kernel(operator)
 
 
 def _run_foreign(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -79,15 +82,15 @@ def _dispatch(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = No
     arguments = bound(func, args, kwargs)
     replay = active_replay() if _draws(arguments) else None
     if replay is not None and (source := replay.source_for(arguments.pop("generator", None))):
-        if func in OPERATORS:
-            return OPERATORS[func](source, *arguments.values())
+        if stand_in := stand_in_for(func, source.profile):
+            return stand_in(source, *arguments.values())
         if (kernel := _composite_kernel(func)) is not None:
             with mode:
                 return kernel(*args, **kwargs)
         # The choice of an attention kernel is tagged, but draws nothing.
-        if source is replay and func.name() != "aten::_fused_sdp_choice":
+        if func.name() != "aten::_fused_sdp_choice":
             drops = "dropout" in arguments or "dropout_p" in arguments
-            way_round = "Switch its dropout off" if drops else _OWN_GENERATOR
+            way_round = "Switch its dropout off" if drops else _BOTH_PORTABLE
             replay.refuse(func.overloadpacket.__name__, way_round)
     return func(*args, **kwargs)
 
@@ -116,9 +119,12 @@ def _recurrent(name: str, original: Function, *args: Any, **kwargs: Any) -> Any:
     replay = active_replay() if _draws(arguments) else None
     if replay is None:
         return original(*args, **kwargs)
+    if replay.portable or not torch.backends.cudnn.enabled:
+        return layer_by_layer(replay, original, arguments)
     replay.refuse(
         f"the dropout of {name} (nn.{name.split('_', maxsplit=1)[0].upper()}), which cuDNN draws",
-        "Set dropout=0 and put nn.Dropout between single-layer modules",
+        "Set torch.backends.cudnn.enabled = False in both runs, or set dropout=0 and put "
+        "nn.Dropout between single-layer modules",
     )
     with Block(paused=True):
         return original(*args, **kwargs)
@@ -130,6 +136,7 @@ def _factory(follows_operands: bool, original: Function, *args: Any, **kwargs: A
     placed = (
         kwargs.get("device") is not None
         or kwargs.get("out") is not None
+        or DeviceGenerator.behind(kwargs.get("generator")) is not None
         or (
             follows_operands and any(isinstance(each, Tensor) for each in (*args, *kwargs.values()))
         )

@@ -1,5 +1,6 @@
 """PyTorch's random operators, as its CUDA kernels run them. Each takes the operator's arguments."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,11 +8,12 @@ import torch
 from torch import Tensor
 
 from samedice._arguments import INT64_LIMIT
-from samedice._distributions import Bernoulli, Integers, Normal, Uniform
+from samedice._distributions import Exponential, Integers, Normal, Permutation, Uniform
 from samedice._profile import Profile
 from samedice.torch._base.routing import RandomSource
-from samedice.torch._draws import dropout_kernels, dropout_ops
+from samedice.torch._draws import dropout_kernels, dropout_ops, dropout_run, dropout_samples, fill
 from samedice.torch._draws.fill import fill_from
+from samedice.torch._intercept import variates
 
 aten = torch.ops.aten
 
@@ -25,11 +27,11 @@ def _normal(source: RandomSource, tensor: Tensor, mean: float, std: float) -> Te
 
 
 def _bernoulli(source: RandomSource, tensor: Tensor, p: float | Tensor) -> Tensor:
-    return fill_from(source, tensor, p if isinstance(p, Tensor) else Bernoulli(p))
+    return fill_from(source, tensor, fill.bernoulli(p))
 
 
 def _bernoulli_out(source: RandomSource, p: Tensor, out: Tensor) -> Tensor:
-    return fill_from(source, out.resize_(p.shape), p)
+    return fill_from(source, out.resize_(p.shape), fill.bernoulli(p))
 
 
 def _default_high(dtype: torch.dtype) -> int:
@@ -73,13 +75,50 @@ def _native_dropout(
     source: RandomSource, input: Tensor, p: float, train: bool | None
 ) -> tuple[Tensor, Tensor]:
     spec = dropout_kernels.Spec(p, source.profile, 0, False, None, None)
+    if samples := dropout_run.samples_of(input, source, spec):
+        keep = dropout_samples.dropout(torch.ones_like(input), samples, spec) != 0
+        return dropout_samples.dropout(input, samples, spec), keep
     position = source.reserve(dropout_kernels.offset_increment(input, spec))
     keep = dropout_ops.decisions(input, position, spec)
     return dropout_ops.dropout(input, position, spec, False), keep.to(input.device)
 
 
+def _fused_dropout(source: RandomSource, input: Tensor, keep: float) -> tuple[Tensor, Tensor]:
+    out, mask = _native_dropout(source, input, 1 - keep, True)
+    return out, mask.to(torch.uint8)
+
+
+def _exponential(source: RandomSource, tensor: Tensor, lambd: float) -> Tensor:
+    return fill_from(source, tensor, Exponential(lambd))
+
+
+def _multinomial(source: RandomSource, *arguments: Any) -> Tensor:
+    return fill.sampled(functools.partial(fill_from, source), *arguments)
+
+
+def _randperm(source: RandomSource, n: int, out: Tensor) -> Tensor:
+    return fill_from(source, out.resize_(n), Permutation(n))
+
+
+def _rrelu(
+    source: RandomSource,
+    input: Tensor,
+    noise: Tensor,
+    lower: float,
+    upper: float,
+    training: bool,
+    out: Tensor | None = None,
+) -> Tensor:
+    if not lower <= upper:
+        raise ValueError(f"lower is {lower} and upper is {upper}; lower must be at most upper")
+    units = variates.units(source, torch.empty_like(input, memory_format=torch.contiguous_format))
+    slopes = (units * (upper - lower) + lower).to(input)
+    noise.resize_as_(input).copy_(torch.where(input <= 0, slopes, 1))
+    return torch.mul(input, noise, out=out)
+
+
 # Each gets the source, then every argument but the generator.
-OPERATORS: dict[Any, Callable[..., Any]] = {
+_OPERATORS: dict[Any, Callable[..., Any]] = {
     aten.uniform_.default: _uniform,
     aten.normal_.default: _normal,
     aten.bernoulli_.float: _bernoulli,
@@ -89,6 +128,16 @@ OPERATORS: dict[Any, Callable[..., Any]] = {
     aten.random_.to: _random_below,
     aten.random_.default: _random,
     aten.native_dropout.default: _native_dropout,
+    aten.exponential_.default: _exponential,
+    aten.multinomial.default: _multinomial,
+    aten.multinomial.out: _multinomial,
+    aten.randperm.generator_out: _randperm,
+    aten.rrelu_with_noise.default: _rrelu,
+    aten.rrelu_with_noise.out: _rrelu,
+    aten.rrelu_with_noise_.default: lambda source, x, *others: _rrelu(source, x, *others, out=x),  # type: ignore[misc]
+    aten.geometric_.default: variates.geometric,
+    aten.cauchy_.default: variates.cauchy,
+    aten.log_normal_.default: variates.log_normal,
     **{
         getattr(aten.normal, kinds + out): _normal_around
         for kinds in ("Tensor_float", "float_Tensor", "Tensor_Tensor")
@@ -96,17 +145,18 @@ OPERATORS: dict[Any, Callable[..., Any]] = {
     },
 }
 
-# Their other overloads allocate a tensor and call one of the above, the same way on every device.
-BUILT_FROM_OPERATORS = {
-    aten.rand,
-    aten.rand_like,
-    aten.randn,
-    aten.randn_like,
-    aten.randint,
-    aten.randint_like,
-    aten.bernoulli,
-    aten.normal,
-    aten.normal_functional,
-    aten.uniform,
-    aten.random,
+_BY_NAME = {operator.name(): function for operator, function in _OPERATORS.items()}
+_BY_NAME["aten::_fused_dropout"] = _fused_dropout
+# No GPU's rule is known for these.
+_PORTABLE: dict[str, Callable[..., Any]] = {
+    "aten::_standard_gamma": variates.gamma,
+    "aten::_sample_dirichlet": variates.dirichlet,
+    "aten::poisson": variates.poisson,
+    "aten::binomial": variates.binomial,
 }
+
+
+def stand_in_for(operator: Any, profile: str) -> Callable[..., Any] | None:
+    """Return the function that runs an operator in this profile, if there is one."""
+    name = operator.name()
+    return _BY_NAME.get(name) or (_PORTABLE.get(name) if profile.startswith("portable") else None)

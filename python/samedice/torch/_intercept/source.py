@@ -14,7 +14,8 @@ from samedice._profile import Profile, covers, has_version, profile_name
 from samedice.torch._base import cuda, internals
 from samedice.torch._base.routing import RandomSource
 from samedice.torch._draws import generators
-from samedice.torch._intercept import host, modes
+from samedice.torch._draws.device_generator import DeviceGenerator, read_state
+from samedice.torch._intercept import host, modes, trainer
 
 Policy = Literal["raise", "warn", "allow"]
 
@@ -37,13 +38,14 @@ def _check_may_draw() -> None:
         )
 
 
-class _OwnStream:
+class _OwnStream(RandomSource):
     """The stream of a `torch.Generator`: its seed, and the count of its calls as the offset.
 
     The count is kept in the generator, so that `manual_seed` and `set_state` act on it. A CPU's has
     no offset, and is seeded again instead, with a first word from which the count can be read.
     """
 
+    profile = ""
     _STRIDE = 0x9E3779B9  # keeps those words clear of the neighbouring seeds'
 
     def __init__(self, generator: torch.Generator, profile: str) -> None:
@@ -68,14 +70,23 @@ class _OwnStream:
         return seed, offset
 
 
-class Source:
+class Source(RandomSource):
     """Stands in for the default generator of the profile's device."""
 
-    seed: int
+    seed: int | None
     offset: int
+    profile = ""
 
-    def __init__(self, profile: str | Profile, seed: int, offset: int, unsupported: Policy) -> None:
-        self._asked, self.unsupported = profile, unsupported
+    def __init__(
+        self,
+        profile: str | Profile,
+        seed: int | None,
+        offset: int,
+        unsupported: Policy,
+        rank: int | None = None,
+    ) -> None:
+        self._asked, self.unsupported, self.rank = profile, unsupported, rank
+        self.was_seeded = seed is not None
         found = Profile(profile_name(profile))
         if found.family == "cuda" and not has_version(profile):
             found = Profile(f"{found.name}@{torch.__version__}")
@@ -86,8 +97,13 @@ class Source:
         self.host_seeding = host.Seeding(None if self.portable or self.offset else self.seed)
         self._entry: tuple[Tensor, dict[str, Any]] | None = None
 
-    def reserve(self, increment: int) -> tuple[int, int]:
+    def checked_seed(self) -> int:
+        """Return the seed, if a draw may be made now."""
         _check_may_draw()
+        if self.seed is None:
+            raise ReplayError(
+                "the replay has no seed. Pass seed=, or load a state before the first draw."
+            )
         if self.rewound_in < internals.backward_pass() and torch.is_grad_enabled():
             raise ReplayError(
                 "a backward pass is repeating a random call without having restored the random "
@@ -95,13 +111,18 @@ class Source:
                 "torch.get_rng_state and torch.set_rng_state, not a Generator's methods, and leave "
                 "preserve_rng_state on."
             )
-        offset = self.offset
+        return self.seed
+
+    def reserve(self, increment: int) -> tuple[int, int]:
+        seed, offset = self.checked_seed(), self.offset
         self.offset = (offset + increment) % _arguments.UINT64_LIMIT
-        return generators.as_drawn(self.seed, offset)
+        return generators.as_drawn(seed, offset)
 
     def source_for(self, generator: torch.Generator | None) -> RandomSource | None:
         if generator is None:
             return self
+        if own := DeviceGenerator.behind(generator):
+            return own
         if not self.portable:  # a GPU run can have given only a host's generator to any device
             return None
         return self if generators.is_default(generator) else _OwnStream(generator, self.profile)
@@ -118,7 +139,7 @@ class Source:
 
     @contextlib.contextmanager
     def intercepting(self) -> Iterator[None]:
-        with host.PATCHES, modes.intercepting():
+        with host.PATCHES, trainer.PATCHES, modes.intercepting():
             yield
 
     def enter(self) -> None:
@@ -134,19 +155,40 @@ class Source:
             position = self._entry[1]
         if position is None:
             return
+        if "samples" in position and internals.backward_pass() != -1:
+            raise ReplayError(
+                "a backward pass is repeating work that first ran under samples(), whose block "
+                "has ended. Move backward() into that block."
+            )
         profile = Profile(position["profile"]).name
         if not covers(self._asked, profile):
             raise ValueError(f"state is of profile {profile}; it must be {self.profile}")
         self.move_to(position["seed"], position["offset"])
         self.profile = profile
 
+    def go_on_from(self, state: Any) -> None:
+        """Go to a state that `torch.cuda.get_rng_state` returned."""
+        seed, offset = read_state(state)
+        if self.portable:
+            raise ValueError(
+                f"state is a GPU's; the profile must be that GPU's, not {self.profile}"
+            )
+        self.move_to(seed, offset)
+        self.leave_host_alone()
+
+    def leave_host_alone(self) -> None:
+        """The run is past its beginning, so the host's state is the caller's to restore."""
+        self.host_seeding.end()
+        self.host_seeding.seed = None
+
     def reseed(self, seed: int) -> None:
         self.move_to(seed, 0)
+        trainer.look_again()
 
     def move_to(self, seed: Any, offset: Any) -> None:
         """Check a seed and an offset, and go there."""
-        seed, offset = _arguments.seed_and_offset(seed, offset)
+        number, offset = _arguments.seed_and_offset(0 if seed is None else seed, offset)
         if offset % generators.offset_step(self.profile):
             raise ValueError(f"offset is {offset}; profile {self.profile} needs a multiple of 4")
-        self.seed, self.offset = seed, offset
+        self.seed, self.offset = None if seed is None else number, offset
         self.rewound_in = max(self.rewound_in, internals.backward_pass())
