@@ -107,27 +107,26 @@ class Rows {
     const auto ahead = [](const Runner& a, const Runner& b) { return a.beats(b); };
     if (first == 0) std::fill(leaders.begin(), leaders.end(), Runner{-2, 0});
     alignas(64) Real scores[tile];
-    alignas(64) bool leads[tile / group];
-    const auto weakest = static_cast<Real>(leaders[0].score);
-    with_weights(r, [&](auto weight) {
-      for (std::int64_t start = 0; start < count; start += group) {
-        int any = 0;
-        for (std::int64_t c = start, stop = std::min(count, start + group); c < stop; ++c) {
-          scores[c] = math::race_score(weight(first + c), scale, noise[c]);
-          any |= scores[c] > weakest;
-        }
-        leads[start / group] = any != 0;
+    with_weights(r, [=, out = &scores[0]](auto weight) {
+#pragma omp simd
+      for (std::int64_t c = 0; c < count; ++c) {
+        out[c] = math::race_score(weight(first + c), scale, noise[c]);
       }
     });
-    for (std::int64_t start = 0; start < count; start += group) {
-      if (!leads[start / group]) continue;
-      for (std::int64_t c = start; c < std::min(count, start + group); ++c) {
-        if (scores[c] <= leaders[0].score) continue;
-        std::pop_heap(leaders.begin(), leaders.end(), ahead);
-        leaders.back() = {scores[c], first + c};
-        std::push_heap(leaders.begin(), leaders.end(), ahead);
+    vectorized(count, [&] {
+      for (std::int64_t start = 0; start < count; start += group) {
+        const auto weakest = static_cast<Real>(leaders[0].score);
+        const std::int64_t stop = std::min(count, start + group);
+        int any = 0;
+        for (std::int64_t c = start; c < stop; ++c) any |= scores[c] > weakest;
+        for (std::int64_t c = start; any != 0 && c < stop; ++c) {
+          if (scores[c] <= leaders[0].score) continue;
+          std::pop_heap(leaders.begin(), leaders.end(), ahead);
+          leaders.back() = {scores[c], first + c};
+          std::push_heap(leaders.begin(), leaders.end(), ahead);
+        }
       }
-    }
+    });
     if (first + count < plan_.classes()) return;
     std::sort_heap(leaders.begin(), leaders.end(), ahead);
     for (std::int64_t s = 0; s < plan_.samples(); ++s) out(r, s) = leaders[s].index;
