@@ -17,10 +17,12 @@ add_library(samedice_common OBJECT
   cpu/plain/philox.cc
   cpu/plain/random.cc
   cpu/plain/softmax.cc
+  cpu/plain/softmax_dropout.cc
   cpu/plain/softmax_staging.cc
   cpu/random.cc
   cpu/randperm.cc
   cpu/softmax.cc
+  cpu/softmax_dropout.cc
   cpu/targets.cc
   cpu/token_stats.cc
   cpu/variates.cc
@@ -45,6 +47,7 @@ add_library(samedice_common OBJECT
   ops/row_call.cc
   ops/row_summary.cc
   ops/softmax_call.cc
+  ops/softmax_dropout.cc
   ops/token_stats.cc
   ops/variates.cc
   ops/view.cc)
@@ -69,6 +72,7 @@ samedice_add_simd(samedice_common
   cpu/simd/philox.cc
   cpu/simd/random.cc
   cpu/simd/softmax.cc
+  cpu/simd/softmax_dropout.cc
   cpu/simd/softmax_panel.cc
   cpu/simd/softmax_staging.cc)
 
@@ -82,6 +86,7 @@ set(kernels
   cuda/random.cu
   cuda/randperm.cu
   cuda/softmax.cu
+  cuda/softmax_dropout.cu
   cuda/sort.cu
   cuda/tallies.cu
   cuda/variates.cu

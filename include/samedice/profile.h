@@ -30,6 +30,8 @@ class SAMEDICE_API Profile {
   static Profile cuda(std::int64_t sm_count, std::int64_t threads_per_sm,
                       std::string_view torch_version = "2.11");
   static std::vector<std::string> names();
+  // The compute capability, such as 90, of the GPU that named() takes this for; 0 if not known.
+  static int capability_of(std::string_view name);
 
   // A name that named() turns back into this profile.
   std::string name() const;

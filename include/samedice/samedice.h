@@ -8,5 +8,6 @@
 #include "samedice/linear_cross_entropy.h"
 #include "samedice/philox.h"
 #include "samedice/random.h"
+#include "samedice/softmax_dropout.h"
 #include "samedice/token_stats.h"
 #include "samedice/variates.h"

@@ -16,6 +16,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   philox.cc
   profile.cc
   row_summary.cc
+  softmax_dropout.cc
   random.cc
 )
 target_link_libraries(_core PRIVATE samedice::samedice)

@@ -18,6 +18,7 @@ void bind_huge_pages(nb::module_& module);
 void bind_philox(nb::module_& module);
 void bind_profile(nb::module_& module);
 void bind_row_summary(nb::module_& module);
+void bind_softmax_dropout(nb::module_& module);
 void bind_random(nb::module_& module);
 
 }  // namespace samedice::python

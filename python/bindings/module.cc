@@ -44,6 +44,7 @@ NB_MODULE(_core, module) {
   bind_profile(module);
   bind_row_summary(module);
   bind_random(module);
+  bind_softmax_dropout(module);
 }
 
 }  // namespace samedice::python

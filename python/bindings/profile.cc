@@ -33,6 +33,7 @@ void bind_profile(nb::module_& module) {
       .def_static("cuda", &Profile::cuda, nb::arg("sm_count"), nb::arg("threads_per_sm"),
                   nb::arg("torch_version"))
       .def_static("names", &Profile::names)
+      .def_static("capability_of", &Profile::capability_of, nb::arg("name"))
       .def_prop_ro("name", &Profile::name)
       .def_prop_ro("family", [](const Profile& profile) { return family_name(profile.family()); })
       .def_prop_ro("sm_count", &Profile::sm_count)

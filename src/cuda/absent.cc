@@ -28,6 +28,8 @@ void randperm(const plan::Randperm&, const Cuda&) { refuse(); }
 void variates(const plan::Variates&, const Cuda&) { refuse(); }
 void add_to_offset(std::uint64_t*, std::uint64_t, const Cuda&) { refuse(); }
 void dropout(const plan::Dropout&, const Cuda&) { refuse(); }
+void softmax_dropout(const plan::SoftmaxDropout&, const Cuda&) { refuse(); }
+void fused_attention_mask(const plan::FusedAttentionMask&, const Cuda&) { refuse(); }
 void cross_entropy(const plan::CrossEntropy&, const Mean&, const Cuda&) { refuse(); }
 void cross_entropy_totals(const plan::Softmax&, TargetTotals*, const Cuda&) { refuse(); }
 void token_stats(const plan::TokenStats&, const Cuda&) { refuse(); }

@@ -8,6 +8,7 @@
 #include "plan/random.h"
 #include "plan/randperm.h"
 #include "plan/softmax.h"
+#include "plan/softmax_dropout.h"
 #include "plan/variates.h"
 #include "samedice/cuda.h"
 
@@ -25,6 +26,8 @@ void variates(const plan::Variates& plan, const Cuda& where);
 // Adds to one number in device memory.
 void add_to_offset(std::uint64_t* offset, std::uint64_t increment, const Cuda& where);
 void dropout(const plan::Dropout& plan, const Cuda& where);
+void softmax_dropout(const plan::SoftmaxDropout& plan, const Cuda& where);
+void fused_attention_mask(const plan::FusedAttentionMask& plan, const Cuda& where);
 
 // Where a mean's divisors come from when the plan does not have them.
 struct Mean {

@@ -89,6 +89,19 @@ void Check::shape(std::string_view name, const Dims& shape, const Dims& wanted,
   require(shape == wanted, name, " has shape ", shape, "; it must be ", wanted, ", ", source);
 }
 
+ConstView Check::broadcast_to(std::string_view name, const ConstView& view, const Dims& shape,
+                              std::string_view source) const {
+  ConstView spread = broadcast(view.data, view.dtype, shape);
+  const int missing = spread.rank() - view.rank();
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const std::int64_t size = view.shape[axis];
+    require(missing >= 0 && (size == 1 || size == shape[missing + axis]), name, " has shape ",
+            view.shape, "; it must broadcast to ", shape, ", ", source);
+    if (size != 1) spread.strides[missing + axis] = view.strides[axis];
+  }
+  return spread;
+}
+
 View Check::workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source) const {
   const std::span<std::byte> given = cuda.workspace;
   require(given.size() >= static_cast<std::size_t>(bytes), "cuda.workspace has ", given.size(),

@@ -65,6 +65,10 @@ class Check {
   void shape(std::string_view name, const Dims& shape, const Dims& wanted,
              std::string_view source) const;
 
+  // Returns the view with that shape, by NumPy's rules.
+  ConstView broadcast_to(std::string_view name, const ConstView& view, const Dims& shape,
+                         std::string_view source) const;
+
   // Returns the part of a GPU's workspace that the call uses. `source` names what gives its size.
   View workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source) const;
 

@@ -99,15 +99,7 @@ class Call {
       check_.fail(Error::Kind::type, name, " has type ", view.dtype, "; it must be ", dtype,
                   ", like ", like);
     }
-    ConstView spread = ops::broadcast(view.data, dtype, plan_.shape);
-    const int missing = spread.rank() - view.rank();
-    for (int axis = 0; axis < view.rank(); ++axis) {
-      const std::int64_t size = view.shape[axis];
-      check_.require(missing >= 0 && (size == 1 || size == plan_.shape[missing + axis]), name,
-                     " has shape ", view.shape, "; it must broadcast to ", plan_.shape,
-                     ", the input's");
-      if (size != 1) spread.strides[missing + axis] = view.strides[axis];
-    }
+    const ConstView spread = check_.broadcast_to(name, view, plan_.shape, "the input's");
     check_.in_place_or_disjoint("out", plan_.values->out, name, spread);
     return spread;
   }

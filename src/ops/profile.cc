@@ -15,30 +15,31 @@ struct Gpu {
   std::string_view name;
   int sm_count;
   int threads_per_sm;
+  int capability;
 };
 
 // Where two rows have the same numbers, the first gives the profile its name.
 constexpr std::array<Gpu, 20> gpus{{
-    {"p100", 56, 2048},
-    {"v100", 80, 2048},
-    {"t4", 40, 1024},
-    {"a10", 72, 1536},
-    {"a10g", 80, 1536},
-    {"a100", 108, 2048},
-    {"l4", 58, 1536},
-    {"l40", 142, 1536},
-    {"l40s", 142, 1536},
-    {"h100", 132, 2048},
-    {"h100-sxm", 132, 2048},
-    {"h100-pcie", 114, 2048},
-    {"h200", 132, 2048},
-    {"h20", 78, 2048},
-    {"b200", 148, 2048},
-    {"rtx-3090", 82, 1536},
-    {"rtx-4080-super", 80, 1536},
-    {"rtx-4090", 128, 1536},
-    {"rtx-5090", 170, 1536},
-    {"rtx-a6000", 84, 1536},
+    {"p100", 56, 2048, 60},
+    {"v100", 80, 2048, 70},
+    {"t4", 40, 1024, 75},
+    {"a10", 72, 1536, 86},
+    {"a10g", 80, 1536, 86},
+    {"a100", 108, 2048, 80},
+    {"l4", 58, 1536, 89},
+    {"l40", 142, 1536, 89},
+    {"l40s", 142, 1536, 89},
+    {"h100", 132, 2048, 90},
+    {"h100-sxm", 132, 2048, 90},
+    {"h100-pcie", 114, 2048, 90},
+    {"h200", 132, 2048, 90},
+    {"h20", 78, 2048, 90},
+    {"b200", 148, 2048, 100},
+    {"rtx-3090", 82, 1536, 86},
+    {"rtx-4080-super", 80, 1536, 89},
+    {"rtx-4090", 128, 1536, 89},
+    {"rtx-5090", 170, 1536, 120},
+    {"rtx-a6000", 84, 1536, 86},
 }};
 
 // Lower-case words of letters and digits.
@@ -158,6 +159,15 @@ std::vector<std::string> Profile::names() {
   std::vector<std::string> result{"portable", "portable-7", "ascend-950"};
   for (const Gpu& gpu : gpus) result.emplace_back(gpu.name);
   return result;
+}
+
+int Profile::capability_of(std::string_view name) {
+  const auto gpu_of = [](std::string_view each) {
+    return find_gpu(words_of(each.substr(0, each.find('@'))));
+  };
+  const Gpu* gpu = gpu_of(name);
+  if (gpu == nullptr) gpu = gpu_of(named(name).name());
+  return gpu == nullptr ? 0 : gpu->capability;
 }
 
 std::string Profile::name() const {

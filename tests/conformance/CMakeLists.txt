@@ -36,6 +36,7 @@ foreach(name IN ITEMS
     sampling
     cross_entropy
     cross_entropy_edge
+    softmax_dropout
     token_stats
 )
   add_library(${name}_cases OBJECT ${name}_test.cc)

@@ -1,7 +1,7 @@
 # What the harness cannot show: the instructions that nvcc makes of the kernels.
 set(read_and_write 14dropout_kernel dense_dropout_kernel trials_kernel softmax_kernel)
 set(only_write philox_kernel random_kernel)
-set(same_bits dropout_kernel trials_kernel philox_kernel random_kernel multinomial_kernel
+set(same_bits 14dropout_kernel dense_dropout_kernel trials_kernel philox_kernel random_kernel multinomial_kernel
     variates_kernel)
 set(check -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)
 # A replayed GPU's randint is defined by a remainder.
