@@ -4,6 +4,7 @@ VENV ?= build/venv
 OLDEST_VENV ?= build/venv-oldest
 PYTEST_FLAGS ?=
 PYTHON_BENCHMARKS += benchmarks/python/torch_speed.py
+PYTHON_BENCHMARKS += benchmarks/python/attention.py
 PYTHON_BENCHMARKS += benchmarks/python/linear_cross_entropy.py
 PYTHON_BENCHMARKS += benchmarks/python/random_speed.py
 

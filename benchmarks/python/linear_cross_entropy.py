@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import samedice.torch as st
-from samedice.torch._loss.products import has_bfloat16_products
+from samedice.torch._base.products import has_bfloat16_products
 
 THREADS = 2
 TOKENS, WIDTH, CLASSES = 2048, 768, 50257

@@ -7,26 +7,21 @@ import argparse
 import contextlib
 import functools
 import multiprocessing
-import platform
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from timing import THREADS, Step, machine, measure
 from torch import Tensor
 from torch.nn import functional
 
-import samedice as sd
 import samedice.torch as st
 
-THREADS = 2
 CHART = Path("docs/speed.svg")
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 TRAINING_WAYS = ["eager", "compiled", "samedice", "samedice compiled"]
-Step = Callable[[], object]
 
 
 @dataclass
@@ -41,24 +36,6 @@ class Row:
         """How many times as fast as the faster of PyTorch's two ways."""
         peers = [self.seconds[peer] for peer in ("eager", "compiled") if peer in self.seconds]
         return min(peers) / self.seconds["samedice"]
-
-
-def measure(steps: dict[str, Step], rounds: int) -> dict[str, float]:
-    """Return each step's median time. They take turns, so that a slow spell hits them all."""
-    repeats = {}
-    for name, step in steps.items():
-        step()
-        start = time.perf_counter()
-        step()
-        repeats[name] = max(1, int(0.03 / (time.perf_counter() - start)))
-    samples: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(rounds):
-        for name, step in steps.items():
-            start = time.perf_counter()
-            for _ in range(repeats[name]):
-                step()
-            samples[name].append((time.perf_counter() - start) / repeats[name])
-    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def operator_steps(
@@ -154,14 +131,6 @@ def print_peaks() -> None:
             print(
                 f"distilgpt2 peak memory, {name}: {process.submit(peak_mib, name).result():.0f} MiB"
             )
-
-
-def machine() -> str:
-    """Describe what the times were taken on."""
-    details = Path("/proc/cpuinfo").read_text().partition("model name")[2]
-    cpu = details.partition("\n")[0].strip("\t :") or platform.machine()
-    version = torch.__version__.partition("+")[0]
-    return f"{cpu}, {sd.info()['isa']}, {THREADS} threads, PyTorch {version}"
 
 
 def print_row(row: Row) -> None:

@@ -25,6 +25,8 @@ class Profile:
     def cuda(sm_count: int, threads_per_sm: int, torch_version: str) -> Profile: ...
     @staticmethod
     def names() -> list[str]: ...
+    @staticmethod
+    def capability_of(name: str) -> int: ...
     @property
     def name(self) -> str: ...
     @property
@@ -73,9 +75,37 @@ def dropout_mask(input: Layout, mask: _Array, options: DropoutOptions) -> None: 
 def dropout_mask_bytes(shape: Sequence[int], options: DropoutOptions) -> int: ...
 def dropout_offset_increment(input: Layout, options: DropoutOptions) -> int: ...
 def dropout_safe_increment(input: Layout, options: DropoutOptions) -> int: ...
+
+class AttentionKernel(enum.Enum):
+    math = 0
+    flash = 1
+    efficient = 2
+
+class SoftmaxDropoutOptions(_Options):
+    def __init__(
+        self,
+        p: float,
+        profile: str,
+        kernel: AttentionKernel,
+        weights: Layout,
+        origin: Sequence[int] | None = None,
+        diagonal: int | None = None,
+        seed: int = 0,
+        offset: int = 0,
+    ) -> None: ...
+
+def softmax_dropout(
+    scores: _Array,
+    grad: _Array | None,
+    mask: _Array | None,
+    summaries: _Array,
+    options: SoftmaxDropoutOptions,
+) -> None: ...
+def softmax_dropout_mask(scores: Layout, bits: _Array, options: SoftmaxDropoutOptions) -> float: ...
+def softmax_dropout_increment(scores: Layout, options: SoftmaxDropoutOptions) -> int: ...
 def count_differences(
     input: Layout,
-    options: DropoutOptions,
+    options: DropoutOptions | SoftmaxDropoutOptions,
     seen: _Array,
     known: _Array,
     offsets: _Array,

@@ -25,17 +25,29 @@ class Profile:
     """
 
     name: str = "portable"
-    _has_version = False  # the canonical name leaves out those from 2.7 to 2.15
+    # The canonical name leaves these out.
+    _version = ""
+    _capability = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_has_version", has_version(self.name))
-        object.__setattr__(self, "name", _core.Profile.named(profile_name(self.name)).name)
+        given = profile_name(self.name)
+        object.__setattr__(self, "_version", version_of(self.name))
+        object.__setattr__(self, "name", _core.Profile.named(given).name)
+        object.__setattr__(self, "_capability", _core.Profile.capability_of(given))
 
     @staticmethod
-    def cuda(sm_count: int, threads_per_sm: int, torch_version: str = _USUAL_VERSION) -> "Profile":
+    def cuda(
+        sm_count: int,
+        threads_per_sm: int,
+        torch_version: str = _USUAL_VERSION,
+        *,
+        capability: tuple[int, int] | None = None,
+    ) -> "Profile":
         """Describe what that PyTorch release draws on a GPU with these two numbers.
 
-        If the version is left out, a replay follows the installed PyTorch.
+        If the version is left out, a replay follows the installed PyTorch. Attention's dropout
+        depends on the `capability`, as `torch.cuda.get_device_capability()` returns it. That
+        defaults to the one of the named GPU with these numbers.
         """
         if not isinstance(torch_version, str):
             raise TypeError(f"torch_version is {torch_version!r}; it must be a string like '2.6'")
@@ -45,7 +57,13 @@ class Profile:
             torch_version,
         )
         device = found.name.partition("@")[0]
-        return Profile(device if torch_version is _USUAL_VERSION else f"{device}@{torch_version}")
+        made = Profile(device if torch_version is _USUAL_VERSION else f"{device}@{torch_version}")
+        if capability is not None:
+            numbers = _arguments.integers("capability", capability, 0, 100)
+            if len(numbers) != 2 or numbers[0] == 0 or numbers[1] > 9:
+                raise ValueError(f"capability is {capability!r}; it must be a pair such as (9, 0)")
+            object.__setattr__(made, "_capability", 10 * numbers[0] + numbers[1])
+        return made
 
     @staticmethod
     def names() -> list[str]:
@@ -66,6 +84,11 @@ class Profile:
     def threads_per_sm(self) -> int:
         """The most threads on one multiprocessor; meaningless for a portable profile."""
         return _core.Profile.named(self.name).threads_per_sm
+
+    @property
+    def capability(self) -> tuple[int, int] | None:
+        """The GPU's compute capability, if it is known."""
+        return divmod(self._capability, 10) if self._capability else None
 
     def __str__(self) -> str:
         return self.name
@@ -104,15 +127,16 @@ def profile_name(profile: str | Profile) -> str:
     raise TypeError(f"profile is {profile!r}; it must be a name or a samedice.Profile")
 
 
-def has_version(profile: str | Profile) -> bool:
-    """Tell whether a PyTorch version was named."""
-    return "@" in profile_name(profile) or (isinstance(profile, Profile) and profile._has_version)
+def version_of(profile: str | Profile) -> str:
+    """Return the PyTorch version that was named, if any."""
+    named = profile._version if isinstance(profile, Profile) else ""
+    return named or profile_name(profile).partition("@")[2]
 
 
 def covers(profile: str | Profile, name: str) -> bool:
     """Tell whether `name` is that profile. A GPU without a version covers each of its releases."""
     wanted, found = Profile(profile_name(profile)).name, Profile(name).name
-    return wanted == (found if has_version(profile) else found.partition("@")[0])
+    return wanted == (found if version_of(profile) else found.partition("@")[0])
 
 
 def shard_lists(shard: Shard | None) -> tuple[Sequence[int] | None, Sequence[int] | None]:

@@ -57,7 +57,12 @@ class Draws {
   }
 
   std::uint64_t increment() const {
-    if (options_.p == 0 || options_.p == 1) return 0;
+    if (options_.p == 0 || options_.p == 1) {
+      return options_.p == 1 && options_.kernel == Kernel::math &&
+                     options_.profile.family() == Profile::Family::portable
+                 ? 1
+                 : 0;
+    }
     if (!is_fused_) return ops::dropout_draws(weights_, dropout_).offset_increment;
     if (options_.kernel == Kernel::flash) return 32 * element_count(heads_of(shard_.global_shape));
     return 4 * math::ceil_div<std::uint64_t>(element_count(shard_.global_shape), 4);

@@ -52,3 +52,24 @@ def test_a_replay_is_the_same_on_both_devices(profile):
 
     x = leaf(6, 50)
     torch.testing.assert_close(run(model, x), differentiate(model, x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("profile", ["portable", "a100"])
+def test_attention_is_the_same_on_both_devices(profile):
+    def model(q, k, bias):
+        with st.replay(profile, seed=3):
+            return functional.scaled_dot_product_attention(q, k, k, bias, 0.3, enable_gqa=True)
+
+    tensors = leaf(2, 4, 9, 8), leaf(2, 2, 37, 8), leaf(4, 9, 37)
+    torch.testing.assert_close(run(model, *tensors), differentiate(model, *tensors))
+
+
+def test_samples_and_sampling_are_the_same_on_both_devices():
+    def model(x):
+        with st.replay("portable", seed=3).samples([5, 1, 9], step=2):
+            sizes = x.detach().abs()
+            drawn = [torch.poisson(sizes), sizes.multinomial(1), sizes.multinomial(9, True)]
+            return [functional.dropout(x), torch.empty_like(sizes).exponential_(), *drawn]
+
+    x = leaf(3, 50)
+    torch.testing.assert_close(run(model, x), differentiate(model, x), rtol=0, atol=0)

@@ -6,6 +6,7 @@ On the simulated GPU, PyTorch's side is our CPU replay: that rehearses these tes
 import pytest
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import samedice.torch as st
 from on_gpu import FLOATS, differentiate
@@ -17,7 +18,8 @@ THREADS = GPU.multi_processor_count * GPU.max_threads_per_multi_processor
 PROFILE = st.Profile.cuda(
     GPU.multi_processor_count,
     GPU.max_threads_per_multi_processor,
-    ".".join(torch.__version__.split(".")[:2]),
+    torch.__version__,
+    capability=(GPU.major, GPU.minor),
 )
 
 
@@ -123,3 +125,41 @@ def test_randn(dtype):
         torch.testing.assert_close(actual, expected, rtol=0, atol=1e-5)
 
     compare(lambda device: [torch.randn(COUNT, dtype=dtype, device=device)], close)
+
+
+def near(actual, expected):  # the GPU's logarithms are approximations
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["exponential_", "log_normal_"])
+def test_approximate_distributions(name, dtype):
+    compare(lambda device: [getattr(torch.empty(COUNT, dtype=dtype, device=device), name)()], near)
+
+
+@pytest.mark.parametrize(("count", "replacement"), [(1, False), (5, False), (200, True)])
+def test_multinomial(count, replacement):
+    weights = torch.rand(7, 300)
+    compare(lambda device: [weights.to(device).multinomial(count, replacement)])
+
+
+@pytest.mark.parametrize("n", [9, 3000, 30084])
+def test_randperm(n):
+    compare(lambda device: [torch.randperm(n, device=device)])
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_attention(dtype, masked):
+    """With values of the identity and even weights, the result shows the mask."""
+    even, eye = torch.zeros(2, 3, 40, 64), torch.eye(64).repeat(2, 3, 1, 1)
+    open_kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+    def program(device):
+        tensors = [each.to(device, dtype) for each in (even, eye, eye)]
+        mask = torch.ones(40, 64, dtype=torch.bool, device=device).tril() if masked else None
+        with sdpa_kernel(open_kernels):
+            out = functional.scaled_dot_product_attention(*tensors, mask, 0.1)
+        return [out != 0, functional.dropout(out, 0.5) != 0]  # the second shows the layout
+
+    compare(program)

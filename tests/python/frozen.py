@@ -145,6 +145,7 @@ def python():
 
 
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
+attend = st.scaled_dot_product_attention
 SEED, OFFSET = 0x0123_4567_89AB_CDEF, (1 << 34) + 8
 
 
@@ -187,6 +188,10 @@ def _samples(profile):
         yield "exponential", (sd.exponential((8, 33), 1.5, dtype=dtype, **place),)
         for count, replacement in ((1, False), (5, False), (5, True)):
             yield "multinomial", (sd.multinomial(weights, count, replacement, **place),)
+    even, eye = torch.zeros(2, 2, 64, 8), torch.eye(64).expand(2, 2, -1, -1)
+    yield "attention", [attend(even, even, eye, None, 0.1, **place).numpy() != 0]
+    if profile in ("portable", "h100@2.16"):
+        yield "attention", [attend(*[eye.half()] * 3, None, 0.1, **place).numpy() != 0]
     yield "randperm", [sd.randperm(n, **place) for n in (5, 300, 40000)]
 
 

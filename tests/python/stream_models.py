@@ -165,3 +165,17 @@ class Gpu(NamedTuple):
         step = group // U64(self.threads) * U64(-(-width // 4)) + lane // U64(4)
         word = self.word(group % U64(self.threads), step, lane % U64(4))
         return self.float_of(word) < np.float32(1 - p)
+
+
+def attention_keep(kernel, shape, p, seed, offset):
+    """The mask of PyTorch's "flash" or "efficient" kernel, for (batch, heads, queries, keys)."""
+    b, h, r, c = np.indices(shape, np.uint64).reshape(4, -1)
+    head = b * shape[1] + h
+    if kernel == "flash":
+        low = offset + 32 * head + 4 * (r % 8) + c % 8 // 2
+        word = _word(seed, low, r // 16 + (c // 32 << 32), c % 32 // 8, rounds=7)
+        byte = word >> 8 * (2 * (r % 16 // 8) + c % 2) & 255
+        return (byte <= math.floor(float(1 - np.float32(p)) * 255)).reshape(shape)
+    i = (head * shape[2] + r) * shape[3] + c
+    word = _word(seed, offset // 4 + i // 4, 0 * i, i % 4)
+    return (word.astype(np.float32) * 2**-32 + 2**-33 > np.float32(p)).reshape(shape)

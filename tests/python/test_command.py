@@ -18,6 +18,7 @@ import safetensors.torch
 import torch
 
 import samedice as sd
+import stream_models
 from samedice._command import progress
 from samedice._command.main import main
 
@@ -501,3 +502,25 @@ def test_a_long_search_shows_a_progress_bar_on_a_terminal(command, monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
     assert command("identify out.npy -p 0.25 --seed 7 --offsets 50")[0] == 0
     assert "100%" in sys.stderr.getvalue()
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 40, 70), (9, 9, 4, 4), (1, 1, 300, 300)])
+@pytest.mark.parametrize("kernel", ["flash", "efficient"])
+def test_the_masks_of_fused_attention(kernel, shape, tmp_path, capsys):
+    file, at = str(tmp_path / "mask.npy"), ["-p", "0.1", "--seed", "7", "--json"]
+    sizes = ["--shape", ",".join(map(str, shape)), "--offset", "400"]
+    assert main(["mask", "--op", f"{kernel}_attention", *sizes, *at, "-o", file]) == 0
+    step = 32 * shape[0] * shape[1] if kernel == "flash" else np.prod(shape)
+    assert json.loads(capsys.readouterr().out)["next_offset"] == 400 + step
+    kept = np.load(file)
+    assert (kept == stream_models.attention_keep(kernel, shape, 0.1, 7, 400)).all()
+
+    assert main(["identify", file, *at, "--offsets", "2000"]) == 0
+    (match,) = json.loads(capsys.readouterr().out)["matches"]
+    assert (match["offset"], kernel in match["kernel"]) == (400, True)
+    assert ("t4" in match["profiles"]) == (kernel == "efficient")
+
+    kept[0, 0, 1, 2] ^= True
+    np.save(file, kept)
+    assert main(["identify", file, *at, "--offsets", "2000"]) == 1
+    assert json.loads(capsys.readouterr().out)["nearest"]["index"] == [0, 0, 1, 2]

@@ -115,3 +115,19 @@ def test_published_sample(vector):
         assert hashlib.sha256(as_bytes(values)).hexdigest() == expect["sha256"]
     else:
         np.testing.assert_allclose(values.double(), expect["values"], 0, expect["tolerance"])
+
+
+@pytest.mark.parametrize("vector", [each for each in MORE if each["op"] == "efficient_attention"])
+def test_published_attention(vector):
+    """The output is the mean distance between eager attention and the fused kernel."""
+    args, expect = vector["args"], vector["expect"]
+    gpu, p = sd.Profile.cuda(*args["gpu"], "2.6"), args["p"]
+    with st.replay(gpu, args["seed"]):
+        q, k, v = (torch.randn(args["shape"], device="cpu") for _ in "qkv")
+        seen = torch.rand(2, 1, 4, 4, device="cpu") > 0.5
+        torch.manual_seed(args["seed"])
+        weights = (q @ k.mT).masked_fill(~seen, -torch.inf).softmax(-1)
+        eager = torch.nn.functional.dropout(weights, p) @ v
+        torch.manual_seed(args["seed"])
+        fused = torch.nn.functional.scaled_dot_product_attention(q, k, v, seen, p, scale=1)
+    assert abs((eager - fused).abs().mean() - expect["values"][0]) < expect["tolerance"]

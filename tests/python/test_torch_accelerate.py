@@ -215,11 +215,14 @@ def test_multihead_attention(need_weights):
     layer, x = nn.MultiheadAttention(8, 2, dropout=0.5), torch.randn(5, 2, 8)
     with st.accelerate():
         out, _ = layer(x, x, x, need_weights=need_weights)
-    assert {"DirectDropoutBackward", "_DroppedProductBackward"} & set(graph_nodes(out))
+    assert {
+        "DirectDropoutBackward",
+        "GeneratedBackwardFor_samedice_attention_defaultBackward",
+    } & set(graph_nodes(out))
 
 
-@pytest.mark.parametrize(("dynamic", "bands"), [(False, 3), (True, 1)])
-def test_compiled_causal_attention_has_the_eager_mask(dynamic, bands):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiled_causal_attention_has_the_eager_mask(dynamic):
     def attend(q):
         return F.scaled_dot_product_attention(q, 2 * q, q + 1, dropout_p=0.3, is_causal=True)
 
@@ -231,7 +234,7 @@ def test_compiled_causal_attention_has_the_eager_mask(dynamic, bands):
         ours, eager = (seeded(loss_and_grad, function, q) for function in (compiled, attend))
     torch.testing.assert_close(ours, eager)
     targets = [node.target for node in counter.graphs[0].graph.nodes]
-    assert targets.count(torch.ops.samedice.dropout.default) == bands
+    assert targets.count(torch.ops.samedice.attention.default) == 1
 
 
 @pytest.mark.parametrize("function", [F.dropout, lambda x: F.dropout(x), nn.Dropout()])  # noqa: PLW0108

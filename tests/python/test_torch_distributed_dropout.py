@@ -1,6 +1,7 @@
 """Dropout on DTensors, in real processes that talk over loopback."""
 
 import datetime
+import itertools
 import multiprocessing
 import os
 
@@ -155,3 +156,27 @@ def check_placements():
 
 def test_every_placement_gets_the_whole_tensors_numbers(tmp_path):
     launch(check_placements, 4, tmp_path)
+
+
+def attend_in_parts():
+    mesh = init_device_mesh("cpu", (2, 2))
+    torch.manual_seed(0)
+    shapes = (3, 4, 19, 8), (3, 2, 21, 8), (3, 2, 21, 8), (4, 19, 21)
+    whole = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    splits = [(Shard(0), Shard(1)), (Shard(2), Replicate()), (Shard(2), Shard(1)), (Shard(3),) * 2]
+    for profile, causal, placements in itertools.product(("portable", "a100"), (0, 1), splits):
+        given = whole[: 4 - causal]
+        parts = [distribute_tensor(t, mesh, placements) for t in given[:3]]
+        parts += [distribute_tensor(t, mesh, [Replicate()] * 2) for t in given[3:]]
+        found = []
+        for tensors in (given, parts):
+            with st.replay(profile, seed=1) as dice:
+                options = {"dropout_p": 0.3, "is_causal": bool(causal), "enable_gqa": True}
+                out = F.scaled_dot_product_attention(*tensors, **options)
+            found.append([out, *torch.autograd.grad(out.square().sum(), tensors), dice.offset])
+        gathered = [each.full_tensor() for each in found[1][:-1]]
+        torch.testing.assert_close([*gathered, found[1][-1]], found[0])
+
+
+def test_attention_gets_the_whole_tensors_mask(tmp_path):
+    launch(attend_in_parts, 4, tmp_path)

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import linear_oracles as exact
 import samedice.torch as st
 from linear_oracles import TOLERANCE, assert_near, evaluate, layer
-from samedice.torch._loss import products as _linear_products
+from samedice.torch._base import products as _linear_products
 from samedice.torch._loss import summaries as _rows
 from samedice.torch._loss.call import Settings
 from test_torch_transforms import other_device

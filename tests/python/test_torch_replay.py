@@ -330,8 +330,7 @@ REFUSED = [
     (lambda: LSTM(ONES), "LSTM.*dropout=0"),
     (lambda: GRU(nn.utils.rnn.pack_sequence([ONES])), "GRU"),
     (lambda: RNN(ONES), "RNN"),
-    (lambda: LAYER(ONES), "scaled_dot_product_attention.*MATH"),
-    (lambda attend=ATTEND: attend(ONES, ONES, ONES, dropout_p=0.1), "scaled_dot_product_attention"),
+    (lambda attend=ATTEND: attend(*[ONES.half().view(1, 1, -1, 8)] * 3, None, 0.5), "cuDNN"),
     (lambda: noisy(ONES), "samedice_test::noisy"),
     (lambda: st.rand(3, profile="a100"), "profile a100"),
 ]

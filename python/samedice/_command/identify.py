@@ -10,10 +10,11 @@ import numpy as np
 from samedice import _arguments
 from samedice._arrays import Array
 from samedice._command import dumps, options
+from samedice._command.attention import AttentionSearch
 from samedice._command.observation import Observation, observe
 from samedice._command.progress import ProgressBar
 from samedice._command.report import print_report
-from samedice._command.search import RECENT, Fit, Search, candidates
+from samedice._command.search import RECENT, Candidate, Fit, Search, candidates
 from samedice._profile import Profile
 
 Order = tuple[int, ...]
@@ -111,17 +112,21 @@ def run(arguments: argparse.Namespace) -> int:
     )
     seen = observe(dump, input, arguments.shape, arguments.packed)
 
-    searches: dict[Order, Search] = {}
-    fits: list[tuple[Fit, Order]] = []
+    searches: list[tuple[Search, list[Candidate], Order]] = []
     has_layout = input and input.values.shape == seen.kept.shape
     orders = _orders([seen.kept, input.values] if has_layout else [seen.kept])
-    with ProgressBar("searching", len(orders)) as bar:
-        for order in orders:
-            eligible = [n for n in names if order == orders[0] or Profile(n).family == "cuda"]
-            kept, known = (bits.transpose(order).ravel() for bits in (seen.kept, seen.known))
-            search = searches[order] = Search(kept, known, p, seed)
-            if some := candidates(eligible, kept.size, p, seen.dtype):
-                fits += [(fit, order) for fit in search.run(some, first, tries, bar.advance)]
+    for order in orders:
+        eligible = [n for n in names if order == orders[0] or Profile(n).family == "cuda"]
+        kept, known = (bits.transpose(order).ravel() for bits in (seen.kept, seen.known))
+        some = candidates(eligible, kept.size, p, seen.dtype)
+        searches.append((Search(kept, known, p, seed), some, order))
+    if seen.kept.ndim == 4:
+        fused = AttentionSearch(seen.kept, seen.known, p, seed)
+        searches.append((fused, fused.candidates(names), orders[0]))
+    fits: list[tuple[Fit, Order]] = []
+    with ProgressBar("searching", len(searches)) as bar:
+        for search, some, order in (each for each in searches if each[1]):
+            fits += [(fit, order) for fit in search.run(some, first, tries, bar.advance)]
 
     fit, order = min(fits, key=lambda each: (each[0].differences, each[0].offset))
     compared = int(np.count_nonzero(seen.known))
@@ -135,7 +140,7 @@ def run(arguments: argparse.Namespace) -> int:
     }
     if fit.differences:
         # Fits that are as near, but wrong in other places, would not share the first difference.
-        search = searches[order]
+        search = next(each for each, _, its_order in searches if its_order == order)
         wrong = search.differing(fit)
         alike = [
             (other, its_order)

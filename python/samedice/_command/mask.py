@@ -11,11 +11,12 @@ import numpy as np
 import samedice as sd
 from samedice import _arguments, _arrays, _core
 from samedice._arrays import Array
-from samedice._command import dumps, options
+from samedice._command import attention, dumps, options
 
 # The options that each operation takes, beyond those that all do.
 _OPTIONS = {
     "dropout": ("p", "input", "key", "packed", "inplace"),
+    **{f"{kernel}_attention": ("p", "packed") for kernel in attention.KERNELS},
     "rand": ("low", "high"),
     "randn": (),
     "randint": ("low", "high"),
@@ -58,7 +59,7 @@ def _check(arguments: argparse.Namespace) -> None:
     for name in sorted({name for names in _OPTIONS.values() for name in names}):
         if given(name) and name not in _OPTIONS[arguments.op]:
             raise ValueError(f"--{name} does not apply to --op {arguments.op}")
-    needed = {"dropout": "p", "bernoulli": "p", "randint": "high"}.get(arguments.op)
+    needed = "p" if "p" in _OPTIONS[arguments.op] else {"randint": "high"}.get(arguments.op)
     if needed and not given(needed):
         raise ValueError(f"--op {arguments.op} needs --{needed}")
     if given("input") == given("shape"):
@@ -107,10 +108,25 @@ def _dropout(arguments: argparse.Namespace, place: dict[str, Any]) -> tuple[Arra
     bits = np.empty(_core.dropout_mask_bytes(arguments.shape, chosen), np.uint8)
     # With a shard, the strides play no part.
     _core.dropout_mask(_core.Layout(dtype, arguments.shape, shard.origin), bits, chosen)
+    return _as_asked(bits, arguments), dtype
+
+
+def _as_asked(bits: Array, arguments: argparse.Namespace) -> Array:
     if arguments.packed:
-        return bits, dtype
+        return bits
     kept = np.unpackbits(bits, count=math.prod(arguments.shape), bitorder="little")
-    return kept.view(np.bool_).reshape(arguments.shape), dtype
+    return kept.view(np.bool_).reshape(arguments.shape)
+
+
+def _attention(arguments: argparse.Namespace, seed: int, offset: int) -> tuple[Array, int]:
+    """Return a fused kernel's mask, and the offset's increment."""
+    shape, kernel = arguments.shape, arguments.op.removesuffix("_attention")
+    if len(shape) != 4:
+        raise ValueError(f"--shape is {list(shape)}; it must be batch, heads, queries and keys")
+    place = arguments.global_shape or shape, arguments.origin or [0] * 4
+    call = attention.block_call(kernel, arguments.p, *place, shape, seed, offset)
+    bits = attention.packed_mask(math.prod(shape), *call)
+    return _as_asked(bits, arguments), _core.softmax_dropout_increment(*call)
 
 
 def _bound(arguments: argparse.Namespace, name: str, default: int) -> Any:
@@ -122,14 +138,10 @@ def _bound(arguments: argparse.Namespace, name: str, default: int) -> Any:
         raise ValueError(f"--{name} is {text!r}; it is no bound for {arguments.op}") from None
 
 
-def run(arguments: argparse.Namespace) -> int:
-    """Write the file, and print where the offset then stands."""
-    _check(arguments)
-    if arguments.shape is not None:
-        _check_rank("--shape", arguments.shape, arguments)
+def _drawn(arguments: argparse.Namespace, seed: int, offset: int) -> tuple[Array, int]:
+    """Return what to write, and the offset's increment."""
     profile = arguments.profile
     shard = arguments.global_shape and sd.Shard(arguments.global_shape, arguments.origin)
-    seed, offset = _arguments.seed_and_offset(arguments.seed, arguments.offset)
     place: dict[str, Any] = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
     low, high = _bound(arguments, "low", 0), _bound(arguments, "high", 1)
     operation, dtype, shape = arguments.op, arguments.dtype, arguments.shape
@@ -152,6 +164,18 @@ def run(arguments: argparse.Namespace) -> int:
     increment = sd.offset_increment(operation, whole, profile=profile, dtype=dtype, **bounds)
     if arguments.op == "dropout" and arguments.p in (0, 1):  # F.dropout then draws nothing
         increment = 0
+    return values, increment
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Write the file, and print where the offset then stands."""
+    _check(arguments)
+    if arguments.shape is not None:
+        _check_rank("--shape", arguments.shape, arguments)
+    seed, offset = _arguments.seed_and_offset(arguments.seed, arguments.offset)
+    fused = arguments.op.endswith("_attention")
+    values, increment = (_attention if fused else _drawn)(arguments, seed, offset)
+    profile = "any GPU" if fused and arguments.profile.startswith("portable") else arguments.profile
     if values.dtype.name == "bfloat16":  # which .npy cannot name
         values = values.astype(np.float32)
     with arguments.out.open("wb") as file:

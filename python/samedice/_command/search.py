@@ -9,6 +9,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -47,7 +48,7 @@ class Candidate:
 
     def call(
         self, count: int, window: Window, seed: int, offset: int, p: float | None = None
-    ) -> tuple[_core.Layout, _core.DropoutOptions]:
+    ) -> tuple[_core.Layout, Any]:
         """Describe its dropout on a window of `count` elements."""
         spec = (self.p if p is None else p, self.profile, 0, self.noise, (count,), (window[0],))
         layout = _core.Layout(self.dtype, (window[1] - window[0],), (1,))

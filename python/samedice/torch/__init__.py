@@ -1,6 +1,7 @@
 """Drop-in replacements for PyTorch's dropout and cross-entropy."""
 
 from samedice._profile import Profile, Shard
+from samedice.torch._attention import scaled_dot_product_attention
 from samedice.torch._base.outputs import set_cache_limit
 from samedice.torch._cross_entropy import CrossEntropyLoss, cross_entropy
 from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d, dropout_add
@@ -55,6 +56,7 @@ __all__ = [
     "randn",
     "randperm",
     "replay",
+    "scaled_dot_product_attention",
     "set_cache_limit",
     "token_stats",
     "uniform_",

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
+import samedice.torch as st
+from samedice.torch._draws.device_generator import DeviceGenerator
 from samedice.torch._intercept.modes import bound
 from samedice.torch._intercept.random_operators import stand_in_for
 
@@ -109,8 +111,13 @@ def _kernel(operator):
 
 
 def _attention(query, key, value, mask=None, dropout_p=0.0, is_causal=False, **options):
-    math = aten._scaled_dot_product_attention_math
-    return math(query, key, value, mask, dropout_p, is_causal, **options)[0]
+    generator = torch.cuda.default_generators[0]
+    seed, offset = generator.position
+    stream = DeviceGenerator.seeded(generator.profile, seed).set_offset(offset)
+    options |= {"generator": stream, "profile": runtime.PROFILE}
+    out = st.scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal, **options)
+    generator.set_offset(stream.get_offset())
+    return out
 
 
 def install():

@@ -19,6 +19,12 @@ PROPERTIES = types.SimpleNamespace(
     minor=0,
     L2_cache_size=1 << 12,
 )
+PROFILE = Profile.cuda(
+    PROPERTIES.multi_processor_count,
+    PROPERTIES.max_threads_per_multi_processor,
+    torch.__version__,
+    capability=(PROPERTIES.major, PROPERTIES.minor),
+)
 now = types.SimpleNamespace(stream=None, graph=None, waiting_is_an_error=False)
 
 
@@ -43,11 +49,7 @@ class Generator(torch.Generator):
     """A seed and an offset, as on a GPU. It is also a source for samedice's replay on the CPU."""
 
     device = torch.device("cuda", 0)
-    profile = Profile.cuda(
-        PROPERTIES.multi_processor_count,
-        PROPERTIES.max_threads_per_multi_processor,
-        torch.__version__,
-    ).name
+    profile = PROFILE.name
     position = (0, 0)
 
     def manual_seed(self, seed):

@@ -254,6 +254,12 @@ def functional_namespaces() -> tuple[Any, Any]:
     return torch._VF, torch._C._nn
 
 
+@_needed_by("attention in a GPU's profile")
+def attention_priorities() -> list[int]:
+    """Return the values of `SDPBackend`, in the order in which PyTorch tries them."""
+    return torch._C._get_sdp_priority_order()
+
+
 @_needed_by("replay")
 def loader_iterator_class() -> Any:
     """Return the base class of a DataLoader's iterators."""

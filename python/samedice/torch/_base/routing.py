@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from samedice._profile import Shard
+from samedice._profile import Profile, Shard
 from samedice.torch._base import internals
 
 
@@ -45,6 +45,7 @@ class Replay(RandomSource, Protocol):
     """Takes the place of the default generators."""
 
     portable: bool
+    asked: str | Profile  # which may say more of a GPU than its canonical name does
 
     def source_for(self, generator: torch.Generator | None) -> RandomSource | None:
         """Return what stands in for the generator that a call was given, if anything does."""

@@ -59,6 +59,13 @@ def autocasts(device_type: str) -> bool:
     return available and torch.is_autocast_enabled(device_type)
 
 
+def as_autocast(tensor: Tensor) -> Tensor:
+    """Return an argument of a matrix product as autocast would hand it on."""
+    kind = tensor.device.type
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to(torch.get_autocast_dtype(kind)) if eligible and autocasts(kind) else tensor
+
+
 def without_autocast(device_type: str) -> contextlib.AbstractContextManager[Any]:
     """Return a block in which autocast is off for this kind of device."""
     if autocasts(device_type):

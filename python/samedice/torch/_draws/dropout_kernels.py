@@ -125,12 +125,16 @@ def draw_decisions(
     options = options_for(state, state, spec, storage_offset)
     mask = state.new_empty(_core.dropout_mask_bytes(shape, options), dtype=torch.uint8)
     _core.dropout_mask(layout(dtype, shape, strides), capsule(mask), options)
+    return unpacked_bits(mask, mask_shape(shape, spec.shared_axes))
+
+
+def unpacked_bits(mask: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return a mask as one bool for each decision."""
     if mask.is_cpu:  # several times quicker than the shifts
         bits = torch.from_numpy(np.unpackbits(mask.numpy(), bitorder="little"))
     else:
         bits = (mask.unsqueeze(1) >> torch.arange(8, dtype=torch.uint8, device=mask.device)) & 1
-    decisions = mask_shape(shape, spec.shared_axes)
-    return bits.view(-1)[: math.prod(decisions)].view(torch.bool).view(decisions)
+    return bits.view(-1)[: math.prod(shape)].view(torch.bool).view(shape)
 
 
 def apply_decisions(values: Tensor, keep: Tensor, spec: Spec, *, forward: bool) -> Tensor:

@@ -14,10 +14,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import handle_torch_function
 
-from samedice.torch._attention import attention
 from samedice.torch._base import internals, routing
 from samedice.torch._base.tensors import FLOAT_DTYPES, MAX_RANK, PLAIN_TYPES, autocasts, has_kernels
-from samedice.torch._draws import dropout_run
+from samedice.torch._draws import attention_call, attention_run, dropout_run
 from samedice.torch._intercept.patch import Change, Function, Patch, PatchWithImports, Traced
 from samedice.torch._loss.call import Request, check
 from samedice.torch._loss.run import run_checked
@@ -109,46 +108,6 @@ def _cross_entropy_loss(original: Function) -> Function:
     return routed_cross_entropy
 
 
-def _is_usual_attention(
-    query: Tensor, key: Any, value: Any, mask: Any, is_causal: bool, enable_gqa: bool
-) -> bool:
-    anywhere = not query.is_cpu
-    cast = (
-        torch.get_autocast_dtype(query.device.type) if autocasts(query.device.type) else query.dtype
-    )
-    dtype = _as_autocast(query, cast)
-    for tensor in (query, key, value):
-        if not _is_ordinary(tensor, anywhere) or tensor.dim() < 2 + enable_gqa:
-            return False
-        if tensor.numel() == 0 or _as_autocast(tensor, cast) != dtype:
-            return False
-    if key.shape[-2] != value.shape[-2]:
-        return False
-    if mask is None:
-        return True
-    return (
-        not is_causal
-        and _is_ordinary(mask, anywhere)
-        and type(mask) in PLAIN_TYPES
-        and _as_autocast(mask, cast) in (torch.bool, torch.float32, dtype)
-    )
-
-
-def _refuse_fused_attention(replay: routing.Replay) -> None:
-    backends = torch.backends.cuda
-    fused = (
-        backends.flash_sdp_enabled()
-        or backends.mem_efficient_sdp_enabled()
-        or backends.cudnn_sdp_enabled()
-    )
-    if fused and not replay.portable:
-        replay.refuse(
-            "the dropout of scaled_dot_product_attention, which a fused kernel draws",
-            "Run both sides under torch.nn.attention.sdpa_kernel(SDPBackend.MATH), or use "
-            "eager attention (need_weights=True; in transformers, attn_implementation='eager')",
-        )
-
-
 def _attention(original: Function) -> Function:
     def scaled_dot_product_attention(
         query: Tensor,
@@ -162,21 +121,27 @@ def _attention(original: Function) -> Function:
         enable_gqa: bool = False,
     ) -> Any:
         arguments = (query, key, value, attn_mask, dropout_p, is_causal)
-        if type(attn_mask).__name__ == "CausalBias":
+        is_bias = type(attn_mask).__name__ == "CausalBias"
+        replayed = routing.active_replay() is not None
+        tensors = [key, value] if is_bias or attn_mask is None else [key, value, attn_mask]
+        # On a GPU, PyTorch's attention is fused, and so only a replay has reason to take it.
+        if (
+            _takes_dropout(query, dropout_p)
+            and (query.is_cpu or replayed)
+            and all(_is_ordinary(each, any_device=replayed) for each in tensors)
+        ):
+            try:
+                call = attention_call.check(*arguments, scale, enable_gqa)
+            except (TypeError, ValueError):
+                call = None
+            if call is not None and call.query.numel() * call.key.numel() > 0:
+                return attention_run.run(call, keeps_copies=True)
+        if is_bias:
             # It knows the call by comparing with the attribute that this function now occupies.
             public = functional.scaled_dot_product_attention
             return handle_torch_function(
                 public, (attn_mask,), *arguments, scale=scale, enable_gqa=enable_gqa
             )
-        if _takes_dropout(query, dropout_p):
-            source = routing.active_replay()
-            if source is not None:
-                _refuse_fused_attention(source)
-            # On a GPU, PyTorch's attention is fused, and so only a replay has reason to take it.
-            if (query.is_cpu or source is not None) and _is_usual_attention(
-                query, key, value, attn_mask, is_causal, enable_gqa
-            ):
-                return attention(*arguments, scale, enable_gqa)
         return original(*arguments, scale=scale, enable_gqa=enable_gqa)
 
     return scaled_dot_product_attention

@@ -56,7 +56,7 @@ class SampleSource:
     def __init__(self, base: Source, ids: Any, step: int, axis: int) -> None:
         if not base.portable:
             raise ValueError(f"the profile is {base.profile}; samples() needs a portable one")
-        self._base, self.profile = base, base.profile
+        self._base, self.profile, self.asked = base, base.profile, base.asked
         self._ids, self._axis = _checked_ids(ids), _arguments.integer("axis", axis, -8, 8)
         self._step = _arguments.integer("step", step, 0, _arguments.UINT64_LIMIT)
         self._name = zlib.crc32(repr((self._step, self._ids)).encode())

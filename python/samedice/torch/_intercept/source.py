@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from samedice import _arguments
-from samedice._profile import Profile, covers, has_version, profile_name
+from samedice._profile import Profile, covers, profile_name, version_of
 from samedice.torch._base import cuda, internals
 from samedice.torch._base.routing import RandomSource
 from samedice.torch._draws import generators
@@ -85,10 +85,10 @@ class Source(RandomSource):
         unsupported: Policy,
         rank: int | None = None,
     ) -> None:
-        self._asked, self.unsupported, self.rank = profile, unsupported, rank
+        self.asked, self.unsupported, self.rank = profile, unsupported, rank
         self.was_seeded = seed is not None
         found = Profile(profile_name(profile))
-        if found.family == "cuda" and not has_version(profile):
+        if found.family == "cuda" and not version_of(profile):
             found = Profile(f"{found.name}@{torch.__version__}")
         self.profile, self.portable = found.name, found.family == "portable"
         self.rewound_in = internals.backward_pass()
@@ -161,7 +161,7 @@ class Source(RandomSource):
                 "has ended. Move backward() into that block."
             )
         profile = Profile(position["profile"]).name
-        if not covers(self._asked, profile):
+        if not covers(self.asked, profile):
             raise ValueError(f"state is of profile {profile}; it must be {self.profile}")
         self.move_to(position["seed"], position["offset"])
         self.profile = profile

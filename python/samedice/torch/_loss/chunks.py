@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from samedice.torch._base import internals, outputs
+from samedice.torch._base.products import Products
 from samedice.torch._base.tensors import fresh, wide_dtype
 from samedice.torch._loss import formulas
 from samedice.torch._loss import summaries as passes
 from samedice.torch._loss.call import Operands, Settings
-from samedice.torch._loss.products import Products
 from samedice.torch._loss.targets import kept_rows
 
 _DEFAULT_BUDGET = 128 << 20

@@ -1,4 +1,4 @@
-"""The matrix products of the fused loss, borrowed from PyTorch."""
+"""The matrix products of the fused loss and of attention, borrowed from PyTorch."""
 
 import torch
 from torch import Tensor
@@ -47,7 +47,8 @@ class Products:
         unit = 1 << max(rows.bit_length() - 3, 3)
         return -(-rows // unit) * unit
 
-    def _product(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    def product(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Multiply two matrices."""
         if self.through_onednn and a.numel() > 0 and b.numel() > 0:
             product: Tensor = internals.onednn_linear()(a, b.t(), bias, "none", [], "")
             return product
@@ -56,7 +57,7 @@ class Products:
     def logits(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
         """Apply the linear layer."""
         if self.through_onednn:
-            out.copy_(self._product(hidden, weight.t(), bias))
+            out.copy_(self.product(hidden, weight.t(), bias))
         elif bias is None:
             torch.mm(hidden, weight.t(), out=out)
         else:
@@ -67,6 +68,6 @@ class Products:
         if self.dtype == self.wide and not self.through_onednn:
             sums.addmm_(a, b, beta=0 if first else 1)
         elif first:
-            sums.copy_(self._product(a, b))
+            sums.copy_(self.product(a, b))
         else:
-            sums.add_(self._product(a, b))
+            sums.add_(self.product(a, b))
