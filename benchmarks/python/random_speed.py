@@ -1,4 +1,4 @@
-"""Time rand and randn against PyTorch's on one thread, and a search of `samedice identify`."""
+"""Time the random operators against PyTorch's on one thread, and `samedice identify`."""
 
 import functools
 import os
@@ -50,6 +50,26 @@ def draw_rows() -> None:
             print(f"| {name}, {kind} | {times} | {peer / own:.1f} |")
 
 
+def sampling_rows() -> None:
+    """Print the rows for the operators that sampling and shuffling use."""
+    weights, used = torch.randn(64, 128_256).softmax(-1), torch.zeros(COUNT)
+    certain = torch.eye(64, 128_256)
+    assert torch.equal(st.multinomial(certain, 1).flatten(), torch.arange(64))
+    assert abs(float(st.exponential_(used).mean()) - 1) < 1e-3
+    assert torch.equal(st.randperm(10**6).sort().values, torch.arange(10**6))
+    pairs: dict[str, list[Callable[[], object]]] = {
+        "multinomial, 64 x 128,256": [
+            functools.partial(each.multinomial, weights, 1) for each in (torch, st)
+        ],
+        "exponential, 25 M": [used.exponential_, functools.partial(st.exponential_, used)],
+        "randperm, 1 M": [functools.partial(each.randperm, 10**6) for each in (torch, st)],
+    }
+    print("\n| Call | Times as fast as PyTorch |\n|---|---|")
+    for name, steps in pairs.items():
+        peer, own = best(steps)
+        print(f"| {name} | {peer / own:.1f} |")
+
+
 def identify_row() -> None:
     """Print the time of the command, start-up included, for a mask at the last offset it tries."""
     out = sd.dropout(np.ones(COUNT, np.float32), 0.1, seed=0, offset=399_996, profile="h100")[0]
@@ -68,4 +88,5 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     print(f"\n{sd.info()['isa']}, one thread, PyTorch {torch.__version__}\n")
     draw_rows()
+    sampling_rows()
     identify_row()
