@@ -4,6 +4,7 @@ add_library(samedice_common OBJECT
   cpu/copy.cc
   cpu/cross_entropy.cc
   cpu/dispatch.cc
+  cpu/divergence.cc
   cpu/dropout.cc
   cpu/dropout_bits.cc
   cpu/dropout_walk.cc
@@ -29,6 +30,7 @@ add_library(samedice_common OBJECT
   ops/check.cc
   ops/cross_entropy.cc
   ops/cuda.cc
+  ops/divergence.cc
   ops/dropout.cc
   ops/dropout_profile.cc
   ops/dtype.cc
@@ -78,6 +80,7 @@ samedice_add_simd(samedice_common
 
 set(kernels
   cuda/copy.cu
+  cuda/divergence.cu
   cuda/dropout.cu
   cuda/dropout_split.cu
   cuda/linear_kernels.cu

@@ -3,6 +3,7 @@
 
 #include "samedice/cross_entropy.h"
 #include "samedice/cuda.h"
+#include "samedice/divergence.h"
 #include "samedice/dropout.h"
 #include "samedice/info.h"
 #include "samedice/linear_cross_entropy.h"

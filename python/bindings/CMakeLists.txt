@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   array.cc
   cross_entropy.cc
+  divergence.cc
   dropout.cc
   identify.cc
   info.cc

@@ -11,6 +11,7 @@ namespace nb = nanobind;
 void bind_array(nb::module_& module);
 void bind_cross_entropy(nb::module_& module);
 void bind_cuda(nb::module_& module);
+void bind_divergence(nb::module_& module);
 void bind_dropout(nb::module_& module);
 void bind_identify(nb::module_& module);
 void bind_info(nb::module_& module);

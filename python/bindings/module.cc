@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {
   bind_row_summary(module);
   bind_random(module);
   bind_softmax_dropout(module);
+  bind_divergence(module);
 }
 
 }  // namespace samedice::python

@@ -33,6 +33,7 @@ void fused_attention_mask(const plan::FusedAttentionMask&, const Cuda&) { refuse
 void cross_entropy(const plan::CrossEntropy&, const Mean&, const Cuda&) { refuse(); }
 void cross_entropy_totals(const plan::Softmax&, TargetTotals*, const Cuda&) { refuse(); }
 void token_stats(const plan::TokenStats&, const Cuda&) { refuse(); }
+void divergence(const plan::Divergence&, const Cuda&) { refuse(); }
 void walk_linear(const plan::Linear&, const plan::ChunkVisitor&, const LinearWorkspace&,
                  const Cuda&) {
   refuse();

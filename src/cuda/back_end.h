@@ -1,6 +1,7 @@
 // The CUDA back end, as the operators see it. absent.cc stands in for it in a build without nvcc.
 #pragma once
 
+#include "plan/divergence.h"
 #include "plan/dropout.h"
 #include "plan/linear_cross_entropy.h"
 #include "plan/multinomial.h"
@@ -37,6 +38,7 @@ struct Mean {
 void cross_entropy(const plan::CrossEntropy& plan, const Mean& mean, const Cuda& where);
 void cross_entropy_totals(const plan::Softmax& plan, TargetTotals* totals, const Cuda& where);
 void token_stats(const plan::TokenStats& plan, const Cuda& where);
+void divergence(const plan::Divergence& plan, const Cuda& where);
 
 // Shows `visit` the logits of every row, and writes the gradients. `layout` is that of
 // where.workspace.

@@ -98,11 +98,12 @@ void RowCall::check_loss_options(const CrossEntropyOptions& options) const {
                 "device_totals is set; that needs cuda to be set, and totals to be absent");
 }
 
-void RowCall::check_transform(double scale, const std::optional<double>& softcap) const {
+void RowCall::check_transform(double scale, const std::optional<double>& softcap,
+                              std::string_view prefix) const {
   // Within these bounds both, their quotient and their inverses are normal f32 numbers.
   const auto usable = [](double x) { return x >= 1e-18 && x <= 1e18; };
-  check.require(usable(scale), "logit_scale is ", scale, "; it must be in [1e-18, 1e18]");
-  check.require(usable(softcap.value_or(1)), "softcap is ", softcap.value_or(1),
+  check.require(usable(scale), prefix, "logit_scale is ", scale, "; it must be in [1e-18, 1e18]");
+  check.require(usable(softcap.value_or(1)), prefix, "softcap is ", softcap.value_or(1),
                 "; it must be in [1e-18, 1e18], or absent");
 }
 

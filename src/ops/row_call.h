@@ -55,7 +55,8 @@ class RowCall {
   void check_workspace(const Cuda& cuda, std::int64_t bytes, std::string_view source);
   void check_row_shape(std::string_view name, const ConstView& view, bool reduced) const;
   void check_index_target(const ConstView& target, const Dims& shape) const;
-  void check_transform(double scale, const std::optional<double>& softcap) const;
+  void check_transform(double scale, const std::optional<double>& softcap,
+                       std::string_view prefix = "") const;
   void check_slice(const ClassSlice& slice) const;
   ConstView summary_view(std::span<const RowSummary> summaries) const;
 

@@ -28,6 +28,7 @@ endfunction()
 
 foreach(name IN ITEMS
     copy
+    divergence
     dropout
     dropout_add
     dropout_offsets

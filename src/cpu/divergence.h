@@ -1,0 +1,9 @@
+#pragma once
+
+#include "plan/divergence.h"
+
+namespace samedice::cpu {
+
+void divergence(const plan::Divergence& plan);
+
+}  // namespace samedice::cpu
