@@ -18,6 +18,7 @@ _LIBRARIES = {name: torch.library.Library(name, "IMPL") for name in ("aten", "c1
 # These have no CUDA kernel of their own, but go to one without the dispatcher.
 _ALSO = {"aten::copy_", "aten::flip", "aten::complex", "aten::repeat_interleave.Tensor"}
 _INDEXING = (aten.index, aten.index_put_, aten._index_put_impl_)
+_WIDE_PRODUCTS = (aten.mm.dtype, aten.mm.dtype_out, aten.addmm.dtype, aten.addmm.dtype_out)
 _READING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -58,7 +59,25 @@ def _check(operator, args, tensors):
         runtime.host_waits(str(operator))
 
 
+def _wide_product(operator, args, kwargs):
+    """mm or addmm with `out_dtype`, which the CPU lacks, and with the CUDA kernel's checks."""
+    *addend, a, b, dtype = args
+    options = dict(kwargs)
+    out = options.pop("out", None)
+    widens = dtype == torch.float32 and a.dtype in (torch.float16, torch.bfloat16)
+    if a.dtype != b.dtype or not (dtype == a.dtype or widens):
+        raise RuntimeError(f"{operator} cannot make {dtype} of {a.dtype} and {b.dtype}")
+    if any(each.dtype not in (dtype, a.dtype) for each in addend):
+        raise RuntimeError(f"{operator} cannot add {addend[0].dtype} to this product")
+    product = operator.overloadpacket(*(each.to(dtype) for each in (*addend, a, b)), **options)
+    if out is not None and (out.dtype, out.shape) != (dtype, product.shape):
+        raise RuntimeError(f"{operator} needs an `out` of the product's type and shape")
+    return product if out is None else out.copy_(product)
+
+
 def _compute(operator, args, kwargs):
+    if operator in _WIDE_PRODUCTS:
+        return _wide_product(operator, args, kwargs)
     if stand_in := stand_in_for(
         operator, "h100"
     ):  # drawn as a GPU would, by samedice's CPU kernels
