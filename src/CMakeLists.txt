@@ -64,8 +64,6 @@ set_source_files_properties(cpu/simd/cross_entropy.cc cpu/simd/random.cc PROPERT
 set_source_files_properties(cpu/simd/dropout.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 # Lets the library inline its own exported functions, which is much of a small call's time.
 target_compile_options(samedice_common PRIVATE -fno-semantic-interposition)
-set_source_files_properties(ops/info.cc PROPERTIES
-  COMPILE_DEFINITIONS SAMEDICE_VERSION="${PROJECT_VERSION}")
 
 include(${PROJECT_SOURCE_DIR}/cmake/simd.cmake)
 samedice_add_simd(samedice_common

@@ -48,7 +48,9 @@ samedice_add_test(exact_arithmetic_test SOURCES exact_arithmetic_test.cc
 samedice_add_test(random_math_test SOURCES random_math_test.cc LABELS core)
 target_include_directories(random_math_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(info_test PRIVATE SAMEDICE_EXPECT_SIMD=$<BOOL:${SAMEDICE_SIMD}>
-                                             SAMEDICE_EXPECT_CUDA=$<BOOL:${SAMEDICE_HAS_CUDA}>)
+                                             SAMEDICE_EXPECT_CUDA=$<BOOL:${SAMEDICE_HAS_CUDA}>
+                                             SAMEDICE_EXPECT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(info_test PRIVATE OpenMP::OpenMP_CXX)
 
 get_property(simd_objects GLOBAL PROPERTY SAMEDICE_SIMD_OBJECTS)
 foreach(objects IN LISTS simd_objects)

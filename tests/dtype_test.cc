@@ -24,8 +24,14 @@ double decoded(std::uint32_t bits, DType dtype) {
   return bits >> 15 == 1 ? -size : size;
 }
 
-// Dropout with p = 0 is a cast.
-void cast(const ConstView& from, const View& to) { dropout(from, to, {.p = 0}); }
+// Dropout with p = 0 is a cast too, by kernels of its own, and the two must agree.
+void cast(const ConstView& from, const View& to) {
+  dropout(from, to, {.p = 0});
+  Tensor copied(to.dtype, to.shape), dropped(to.dtype, to.shape);
+  copy(from, copied.view());
+  copy(to, dropped.view());
+  EXPECT_TRUE(identical(copied.values(), dropped.values()));
+}
 
 TEST_P(Conversion, WidensEveryValueExactly) {
   std::vector<std::uint16_t> bits(65536);
@@ -92,6 +98,20 @@ TEST(StorageTypes, RoundTripEveryValue) {
     ASSERT_TRUE(std::isnan(brain) || BFloat16::from(brain).bits == word);
   }
 }
+
+#if defined(__x86_64__) && (defined(__clang__) ? __clang_major__ >= 15 : __GNUC__ >= 12)
+#define SAMEDICE_NATIVE_HALF _Float16
+#elif defined(__aarch64__)
+#define SAMEDICE_NATIVE_HALF __fp16
+#endif
+#ifdef SAMEDICE_NATIVE_HALF
+TEST(StorageTypes, IncludeTheCompilersOwn) {
+  const std::vector<float> values{1.5f, -0x1p-24f, 65504};
+  std::vector<SAMEDICE_NATIVE_HALF> halves(3);
+  copy(values, halves);
+  EXPECT_EQ(std::vector<float>(halves.begin(), halves.end()), values);
+}
+#endif
 
 }  // namespace
 }  // namespace samedice::test

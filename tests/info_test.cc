@@ -1,9 +1,13 @@
 #include "samedice/info.h"
 
+#include <omp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <set>
 #include <thread>
 
 #include "samedice/philox.h"
@@ -52,6 +56,43 @@ TEST(Isas, TheEnvironmentCapsThem) {
   EXPECT_EQ(info().simd, SAMEDICE_EXPECT_SIMD == 1);
   EXPECT_EQ(available_isas().size() > 1, info().simd && capable);
   setenv("SAMEDICE_ISA", saved.c_str(), 1);
+}
+
+TEST(Version, OfTheHeadersIsTheLibrarysAndThePackages) {
+  const std::string dotted = std::to_string(SAMEDICE_VERSION / 10000) + "." +
+                             std::to_string(SAMEDICE_VERSION / 100 % 100) + "." +
+                             std::to_string(SAMEDICE_VERSION % 100);
+  EXPECT_EQ(info().version, dotted);
+  EXPECT_EQ(SAMEDICE_EXPECT_VERSION, dotted);
+}
+
+// A new thread has settings and a pool of its own. Returns how many threads a large call starts.
+std::ptrdiff_t threads_started(int programs, int librarys) {
+  const auto running = [] {
+    const std::filesystem::directory_iterator tasks("/proc/self/task");
+    return std::set<std::filesystem::path>(begin(tasks), end(tasks));
+  };
+  std::ptrdiff_t started = -1;
+  std::thread([&] {
+    omp_set_num_threads(programs);
+    if (librarys != 0) set_threads(librarys);
+    EXPECT_EQ(info().threads, librarys != 0 ? librarys : programs);
+    const auto before = running();
+    many_words(1);
+    const auto after = running();
+    started = std::count_if(after.begin(), after.end(),
+                            [&](auto& task) { return !before.contains(task); });
+    EXPECT_EQ(omp_get_max_threads(), programs);
+  }).join();
+  return started;
+}
+
+TEST(Threads, TheLibrarysCountIsApartFromTheProgramsOwn) {
+  // In rising order, since LLVM's OpenMP keeps the threads of earlier teams for later ones.
+  EXPECT_EQ(threads_started(7, 1), 0);
+  EXPECT_LE(threads_started(7, 2), 1);
+  EXPECT_GT(threads_started(1, 12), 0);
+  EXPECT_GT(threads_started(24, 0), 0);
 }
 
 TEST(Threads, AForkedChildStillComputes) {

@@ -60,7 +60,7 @@ struct CrossEntropyOutputs {
   std::optional<View> loss{};
   std::optional<View> z_loss{};
   std::optional<View> lse{};  // any floating type, per row: the log-sum-exp
-  // The logits' shape and type.
+  // The logits' shape, and one type for both: the logits', or f32 if that has 16 bits.
   std::optional<View> log_probs{};
   std::optional<View> grad{};  // of the loss, or of the sum of the rows' losses for none
   // If not empty, one for each row, in row-major order. They make cross_entropy_backward faster.
@@ -85,7 +85,7 @@ SAMEDICE_API CrossEntropyResult cross_entropy(const ConstView& logits, const Con
                                               const CrossEntropyOutputs& outputs = {},
                                               const CrossEntropyOptions& options = {});
 
-// The gradient of the logits; `grad` may be the very same view. It needs nothing saved from the
+// The gradient of the logits; `grad` is as in CrossEntropyOutputs. It needs nothing saved from the
 // forward pass, unless the logits are a slice: then pass the rows' merged `summaries`.
 // Returns the number of bad targets.
 SAMEDICE_API std::int64_t cross_entropy_backward(const ConstView& logits, const ConstView& target,

@@ -30,7 +30,8 @@ SAMEDICE_API std::vector<Isa> available_isas();
 // Switches the whole process to one of available_isas(); the default is the last of them.
 SAMEDICE_API void set_isa(Isa isa);
 
-// Sets OpenMP's thread count for calls made from this thread.
+// The most threads for calls made from this thread. Until it is set, that is OpenMP's count, which
+// this leaves as it is.
 SAMEDICE_API void set_threads(int threads);
 
 }  // namespace samedice

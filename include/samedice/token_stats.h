@@ -42,8 +42,8 @@ SAMEDICE_API void token_stats(const ConstView& logits, const ConstView& target,
                               const TokenStatsOutputs& outputs,
                               const TokenStatsOptions& options = {});
 
-// `grad` has the logits' shape and type, and may be the very same view. For a slice, pass the rows'
-// merged `summaries`.
+// `grad` has the logits' shape, and their type or f32 if that has 16 bits. It may be the very same
+// view. For a slice, pass the rows' merged `summaries`.
 SAMEDICE_API void token_stats_backward(const ConstView& logits, const ConstView& target,
                                        const TokenStatsUpstream& upstream, const View& grad,
                                        const TokenStatsOptions& options = {},

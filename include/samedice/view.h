@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "samedice/cuda.h"
 #include "samedice/dtype.h"
@@ -20,18 +21,52 @@ inline constexpr int max_rank = 8;
 // A tensor has fewer elements than this.
 inline constexpr std::int64_t max_elements = std::int64_t{1} << 60;
 
-// A shape, strides or an origin. More than max_rank numbers throw Error.
+namespace detail {
+
+template <class T>
+concept Integer = std::is_convertible_v<T, std::int64_t> && !std::is_floating_point_v<T>;
+
+// Braces refuse to make an int64_t of a size_t, but make this of any integer.
+struct AnyInteger {
+  template <Integer T>
+  AnyInteger(const T& number) : value(static_cast<std::int64_t>(number)) {}
+  std::int64_t value;
+};
+
+template <class Range>
+using ElementOf = typename decltype(std::span(std::declval<Range&>()))::element_type;
+
+template <class Range>
+concept IntegerRange = Integer<ElementOf<const Range>>;
+
+// ranges::data refuses a temporary container, which a view would outlive.
+template <class Range, class Void>
+concept RangeFor = requires(Range&& range, Void* address) {
+  address = std::ranges::data(std::forward<Range>(range));
+  requires has_dtype<ElementOf<Range>>;
+};
+
+}  // namespace detail
+
+// A shape, strides or an origin, from integers of any types. More than max_rank throw Error.
 class SAMEDICE_API Dims {
  public:
   Dims() = default;
-  Dims(std::initializer_list<std::int64_t> values)
-      : Dims(std::span(values.begin(), values.size())) {}
+  Dims(std::initializer_list<detail::AnyInteger> values) { assign(values); }
+  template <detail::Integer T>
+  Dims(std::initializer_list<T> values) {
+    assign(values);
+  }
   explicit Dims(std::span<const std::int64_t> values);
+  template <detail::IntegerRange Range>
+  explicit Dims(const Range& values) {
+    assign(std::span(values));
+  }
 
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  std::int64_t operator[](int axis) const { return values_[axis]; }
-  std::int64_t& operator[](int axis) { return values_[axis]; }
+  std::int64_t operator[](int axis) const { return values_[static_cast<std::size_t>(axis)]; }
+  std::int64_t& operator[](int axis) { return values_[static_cast<std::size_t>(axis)]; }
   const std::int64_t* begin() const { return values_.data(); }
   const std::int64_t* end() const { return values_.data() + size_; }
 
@@ -43,6 +78,14 @@ class SAMEDICE_API Dims {
   }
 
  private:
+  [[noreturn]] static void refuse_rank(std::size_t rank);
+
+  template <class Range>
+  void assign(const Range& values) {
+    if (values.size() > max_rank) refuse_rank(values.size());
+    for (const detail::AnyInteger each : values) (*this)[size_++] = each.value;
+  }
+
   std::array<std::int64_t, max_rank> values_{};
   int size_ = 0;
 };
@@ -67,6 +110,9 @@ struct Layout {
 
   int rank() const { return shape.size(); }
   std::int64_t size() const { return element_count(shape); }
+
+ protected:
+  SAMEDICE_API void require_size(std::size_t elements) const;
 };
 
 // `data` points at element (0, ..., 0) and is aligned to the element size.
@@ -84,6 +130,16 @@ struct BasicView : Layout {
   BasicView(T* address, const Dims& sizes, const Dims& steps)
       : Layout(dtype_of<T>(), sizes, steps), data(address) {}
 
+  // All of a vector, an array, a span or another contiguous range: with one axis, or with a shape
+  // of as many elements.
+  template <detail::RangeFor<Void> Range>
+  BasicView(Range&& range) : BasicView(std::ranges::data(range), {std::span(range).size()}) {}
+
+  template <detail::RangeFor<Void> Range>
+  BasicView(Range&& range, const Dims& sizes) : BasicView(std::ranges::data(range), sizes) {
+    require_size(std::span(range).size());
+  }
+
   // A View converts to a ConstView.
   template <class Other, class = std::enable_if_t<std::is_convertible_v<Other*, Void*>>>
   BasicView(const BasicView<Other>& other) : Layout(other), data(other.data) {}
@@ -92,7 +148,8 @@ struct BasicView : Layout {
 using View = BasicView<void>;
 using ConstView = BasicView<const void>;
 
-// Copies `input` to `out`: same shape and type, any strides, no partial overlap.
+// Copies `input` to `out`: same shape, any strides, no partial overlap. Any type converts to a
+// floating one, rounding once to nearest even, and an integer type to a wider one.
 SAMEDICE_API void copy(const ConstView& input, const View& out);
 SAMEDICE_API void copy(const ConstView& input, const View& out, const Cuda& cuda);
 

@@ -5,7 +5,9 @@
 
 #include "cpu/axes.h"
 #include "cpu/parallel.h"
-#include "math/inline.h"
+#include "cpu/vectorized.h"
+#include "math/convert.h"
+#include "plan/conversions.h"
 
 namespace samedice::cpu {
 namespace {
@@ -88,6 +90,24 @@ bool copy_by_squares(const void* from, void* to, Axes<2> axes, std::int64_t byte
   return true;
 }
 
+template <class From, class To>
+void convert_run(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride,
+                 std::int64_t count) {
+  const auto* const source = static_cast<const From*>(from);
+  auto* const target = static_cast<To*>(to);
+  // Wider vectors gain where a 16-bit type makes arithmetic the limit.
+  if constexpr (!std::is_integral_v<From> && sizeof(From) + sizeof(To) <= 6) {
+    if (from_stride == 1 && to_stride == 1) {
+      return vectorized(count, [=] {
+        for (std::int64_t i = 0; i < count; ++i) target[i] = math::convert<To>(source[i]);
+      });
+    }
+  }
+  for (std::int64_t i = 0; i < count; ++i) {
+    target[i * to_stride] = math::convert<To>(source[i * from_stride]);
+  }
+}
+
 }  // namespace
 
 void copy_run(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride,
@@ -136,11 +156,18 @@ void copy(const ConstView& input, const View& out) {
   all.sort_by(1);
   const Axes<2> axes = all.joined<0, 1>();
   const Offsets<2> strides = axes.inner().strides;
+  decltype(&convert_run<float, double>) convert = nullptr;
+  plan::visit_conversion(input.dtype, out.dtype, [&]<class From, class To>(From, To) {
+    active_isa();  // may throw, which a thread must not
+    convert = convert_run<From, To>;
+  });
   parallel_for(axes.count(), threads_for(axes.count(), 1 << 16), Schedule::even,
                [&](int, std::int64_t begin, std::int64_t end) {
                  axes.for_each_run(begin, end - begin, [&](auto at, auto, std::int64_t length) {
-                   copy_run(element(input, at[0]), strides[0], element(out, at[1]), strides[1],
-                            length, size_of(out.dtype));
+                   const void* const from = element(input, at[0]);
+                   void* const to = element(out, at[1]);
+                   if (convert != nullptr) return convert(from, strides[0], to, strides[1], length);
+                   copy_run(from, strides[0], to, strides[1], length, size_of(out.dtype));
                  });
                });
 }

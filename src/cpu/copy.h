@@ -7,6 +7,7 @@
 
 namespace samedice::cpu {
 
+// Converts, if the types differ.
 void copy(const ConstView& input, const View& out);
 
 // `count` elements of `bytes` each; the strides count elements.

@@ -15,13 +15,16 @@ namespace {
 std::atomic<bool> forked{false};
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+thread_local int chosen_threads = 0;  // 0 follows OpenMP
+
 }  // namespace
 
 int max_threads() {
-  return forked.load(std::memory_order_relaxed) || omp_in_parallel() ? 1 : omp_get_max_threads();
+  if (forked.load(std::memory_order_relaxed) || omp_in_parallel()) return 1;
+  return chosen_threads != 0 ? chosen_threads : omp_get_max_threads();
 }
 
-void set_threads(int threads) { omp_set_num_threads(threads); }
+void set_threads(int threads) { chosen_threads = threads; }
 
 int threads_for(std::int64_t work, std::int64_t grain) {
   if (work < 2 * grain) return 1;
@@ -38,7 +41,7 @@ void run_parallel(std::int64_t count, int threads, Schedule schedule, RangeBody 
   std::atomic<std::int64_t> taken{0};
   // Always the whole team: libgomp ends and restarts threads when a team's size changes, and the
   // pool is shared with the caller's framework.
-#pragma omp parallel
+#pragma omp parallel num_threads(max_threads())
   {
     const ExactArithmetic exact;
     const int worker = omp_get_thread_num();

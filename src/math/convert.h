@@ -11,37 +11,10 @@ namespace samedice::math {
 
 SAMEDICE_INLINE float widen(float x) { return x; }
 SAMEDICE_INLINE double widen(double x) { return x; }
-SAMEDICE_INLINE float widen(BFloat16 x) { return bit_cast<float>(std::uint32_t{x.bits} << 16); }
-
-SAMEDICE_INLINE float widen(Float16 x) {
-  const std::uint32_t sign = (x.bits & 0x8000u) << 16;
-  const std::uint32_t rest = x.bits & 0x7FFFu;
-  if (rest >= 0x7C00) return bit_cast<float>(sign | 0x7F800000u | rest << 13);
-  if (rest >= 0x0400) return bit_cast<float>(sign | ((rest << 13) + (112u << 23)));
-  return bit_cast<float>(sign | bit_cast<std::uint32_t>(static_cast<float>(rest) * 0x1p-24f));
-}
-
-SAMEDICE_INLINE BFloat16 to_bf16(float x) {
-  const auto u = bit_cast<std::uint32_t>(x);
-  // Rounding would carry a NaN's payload into the sign, or leave an infinity.
-  if ((u & 0x7FFFFFFFu) > 0x7F800000u) return {static_cast<std::uint16_t>(u >> 16 | 0x40)};
-  return {static_cast<std::uint16_t>((u + 0x7FFF + (u >> 16 & 1)) >> 16)};
-}
-
-SAMEDICE_INLINE Float16 to_f16(float x) {
-  const auto u = bit_cast<std::uint32_t>(x);
-  const std::uint32_t size = u & 0x7FFFFFFFu;
-  std::uint32_t half = 0x7C00;  // 65520 and above round to infinity
-  if (size > 0x7F800000u) {
-    half = 0x7E00 | (size >> 13 & 0x3FF);
-  } else if (size < 0x38800000u) {
-    // Next to 0.5 a float's last place is 2^-24, so the addition rounds to a subnormal half.
-    half = bit_cast<std::uint32_t>(bit_cast<float>(size) + 0.5f) - 0x3F000000u;
-  } else if (size < 0x477FF000u) {
-    half = (size - (112u << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
-  }
-  return {static_cast<std::uint16_t>((u >> 16 & 0x8000) | half)};
-}
+SAMEDICE_INLINE float widen(BFloat16 x) { return samedice::detail::bf16_value(x.bits); }
+SAMEDICE_INLINE float widen(Float16 x) { return samedice::detail::f16_value(x.bits); }
+SAMEDICE_INLINE BFloat16 to_bf16(float x) { return {samedice::detail::bf16_bits(x)}; }
+SAMEDICE_INLINE Float16 to_f16(float x) { return {samedice::detail::f16_bits(x)}; }
 
 // Rounds to the neighbour with an odd last bit, which keeps a second rounding from erring.
 SAMEDICE_INLINE float to_odd_float(double x) {
@@ -62,6 +35,24 @@ SAMEDICE_INLINE T narrow(Real x) {
     return to_f16(x);
   } else {
     return to_bf16(x);
+  }
+}
+
+// Exact below 2^53. Above, it rounds to an odd multiple of 2^11, for the reason of to_odd_float.
+SAMEDICE_INLINE double to_odd_double(std::int64_t x) {
+  constexpr std::int64_t exact = std::int64_t{1} << 53, low = 0x7FF;
+  const bool fits = (x > -exact && x < exact) || (x & low) == 0;
+  return static_cast<double>(fits ? x : (x & ~low) | (low + 1));
+}
+
+template <class To, class From>
+SAMEDICE_INLINE To convert(From x) {
+  if constexpr (!std::is_integral_v<From>) {
+    return narrow<To>(widen(x));
+  } else if constexpr (std::is_arithmetic_v<To>) {
+    return static_cast<To>(x);
+  } else {
+    return narrow<To>(to_odd_double(x));
   }
 }
 

@@ -1,12 +1,7 @@
 #pragma once
 
-// Everything in math/ is forced inline. These headers are compiled with each instruction set's
-// flags, and an out-of-line copy built for AVX-512 must never be linked into the plain path.
-#ifdef __CUDACC__
-#define SAMEDICE_INLINE __host__ __device__ __forceinline__
-#else
-#define SAMEDICE_INLINE inline __attribute__((always_inline))
-#endif
+// Everything in math/ is SAMEDICE_INLINE, since it is compiled with each instruction set's flags.
+#include "samedice/export.h"
 
 namespace samedice::math {
 

@@ -104,6 +104,7 @@ class Call {
 
   CrossEntropyResult run_on_cpu() {
     const plan::TargetScan scan = softmax.scan_targets(options_.bad_target_is_nan);
+    softmax.widen_logits();
     set_divisors(scan.totals);
     CrossEntropyResult result = cpu::cross_entropy(plan_);
     result.bad_targets = scan.bad_count;
@@ -112,6 +113,7 @@ class Call {
 
   CrossEntropyResult run_on_gpu() {
     softmax.workspace();
+    softmax.widen_logits();
     // Right for probabilities. The device adds up index targets itself.
     const auto rows = static_cast<double>(element_count(softmax.row_shape()));
     set_divisors({rows, rows});

@@ -7,10 +7,15 @@
 #include "cuda/device.h"
 #include "ops/check.h"
 
+#define SAMEDICE_QUOTED(number) #number
+#define SAMEDICE_DOTTED(a, b, c) SAMEDICE_QUOTED(a) "." SAMEDICE_QUOTED(b) "." SAMEDICE_QUOTED(c)
+
 namespace samedice {
 
 Info info() {
-  return {SAMEDICE_VERSION, cpu::active_isa(), cpu::max_threads(), cpu::has_simd, cuda::is_built()};
+  const char* const version =
+      SAMEDICE_DOTTED(SAMEDICE_VERSION_MAJOR, SAMEDICE_VERSION_MINOR, SAMEDICE_VERSION_PATCH);
+  return {version, cpu::active_isa(), cpu::max_threads(), cpu::has_simd, cuda::is_built()};
 }
 
 std::string_view name_of(Isa isa) {

@@ -112,7 +112,14 @@ void SoftmaxCall::summaries(std::span<RowSummary> summaries) {
 
 View SoftmaxCall::like_logits(std::string_view name, const View& view) {
   check.layout(name, view);
-  check.dtype(name, view.dtype, {whole_logits().dtype});
+  const DType own = whole_logits().dtype;
+  if (plan_.log_probs) {
+    check.dtype(name, view.dtype, {plan_.log_probs->dtype});
+  } else if (size_of(own) == 2) {
+    check.dtype(name, view.dtype, {own, DType::f32});
+  } else {
+    check.dtype(name, view.dtype, {own});
+  }
   check.shape(name, view.shape, whole_logits().shape, "the logits'");
   output(name, view, true);
   return classes_last(view);
@@ -143,6 +150,13 @@ plan::TargetScan SoftmaxCall::scan_targets(bool tolerate) const {
   }
   plan_.skips_rows = scan.totals.count < static_cast<double>(element_count(plan_.row_shape));
   return scan;
+}
+
+void SoftmaxCall::widen_logits() {
+  const std::optional<View>& out = plan_.grad ? plan_.grad : plan_.log_probs;
+  if (!out || out->dtype == plan_.logits->dtype) return;
+  cuda_ ? cuda::copy(*plan_.logits, *out, *cuda_) : cpu::copy(*plan_.logits, *out);
+  plan_.logits = *out;
 }
 
 void SoftmaxCall::fill_padding() const {

@@ -42,6 +42,8 @@ class SoftmaxCall : public RowCall {
 
   // Reads the index targets; throws for one out of range unless `tolerate`.
   plan::TargetScan scan_targets(bool tolerate) const;
+  // After every check. 16-bit logits go to their f32 output, where the pass then runs in place.
+  void widen_logits();
   // Fills the outputs' columns past the end of the vocabulary.
   void fill_padding() const;
 

@@ -41,9 +41,11 @@ class Call {
   void run() {
     if (options_.cuda) {
       softmax.workspace();
+      softmax.widen_logits();
       cuda::token_stats(plan_, *options_.cuda);
     } else {
       softmax.scan_targets(false);
+      softmax.widen_logits();
       cpu::token_stats(plan_);
     }
     softmax.fill_padding();

@@ -4,36 +4,39 @@
 #include "cuda/back_end.h"
 #include "ops/check.h"
 #include "ops/overlap.h"
+#include "plan/conversions.h"
 
 namespace samedice {
 namespace {
-
-void check_rank(std::size_t rank) {
-  ops::Check("samedice")
-      .require(rank <= max_rank, "a shape has ", rank, " dimensions; at most ", max_rank,
-               " are allowed");
-}
 
 void checked_copy(const ConstView& input, const View& out, const std::optional<Cuda>& cuda) {
   const ops::Check check("copy", false, cuda);
   check.input("input", input);
   check.output("out", out);
-  check.dtype("out", out.dtype, {input.dtype});
+  if (out.dtype != input.dtype && !plan::converts(input.dtype, out.dtype)) {
+    check.fail(Error::Kind::type, "out has type ", out.dtype, "; for an input of type ",
+               input.dtype,
+               is_floating(input.dtype) ? " it must be floating"
+                                        : " it must be that, a wider integer, or floating");
+  }
   check.shape("out", out.shape, input.shape, "the input's");
   check.in_place_or_disjoint("out", out, "input", input);
-  if (ops::same_elements(input, out)) return;
+  if (out.dtype == input.dtype && ops::same_elements(input, out)) return;
   cuda ? cuda::copy(input, out, *cuda) : cpu::copy(input, out);
 }
 
 }  // namespace
 
-Dims::Dims(std::span<const std::int64_t> values) {
-  check_rank(values.size());
-  for (const std::int64_t value : values) values_[size_++] = value;
+Dims::Dims(std::span<const std::int64_t> values) { assign(values); }
+
+void Dims::refuse_rank(std::size_t rank) {
+  ops::Check("samedice")
+      .fail(Error::Kind::value, "a shape has ", rank, " dimensions; at most ", max_rank,
+            " are allowed");
 }
 
 void Dims::push_back(std::int64_t value) {
-  check_rank(size_ + 1);
+  if (size_ == max_rank) refuse_rank(max_rank + 1);
   values_[size_++] = value;
 }
 
@@ -76,6 +79,13 @@ Dims row_major_strides(const Dims& shape) {
     inner *= std::max<std::int64_t>(shape[axis], 1);
   }
   return strides;
+}
+
+void Layout::require_size(std::size_t elements) const {
+  const std::int64_t count = size();
+  ops::Check("samedice")
+      .require(std::cmp_equal(count, elements), "shape is ", shape, ", which has ", count,
+               " elements; it must have the range's ", elements);
 }
 
 void copy(const ConstView& input, const View& out) { checked_copy(input, out, std::nullopt); }

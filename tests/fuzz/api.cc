@@ -124,7 +124,8 @@ void fuzz_copy(Call& call) {
   const Dims shape = call.shape(0);
   const auto dtype = static_cast<DType>(call.choose.below(8));
   const View from = call.input(dtype, shape);
-  const View to = call.output(dtype, shape, &from);
+  const View to = call.output(call.choose.coin() ? dtype : static_cast<DType>(call.choose.below(8)),
+                              shape, &from);
   call.run(nullptr, [&] { copy(from, to); });
 }
 

@@ -21,8 +21,8 @@ class Launch {
   // Returns the cause of the lowest block's fault, or "".
   std::string run() {
     // The operators' own pool: private threads would compete with its spinning ones.
-    if (blocks_ > 1 && info().threads > 1) {
-#pragma omp parallel
+    if (const int threads = info().threads; blocks_ > 1 && threads > 1) {
+#pragma omp parallel num_threads(threads)
       run_blocks();
     } else {
       run_blocks();
