@@ -81,6 +81,16 @@ class AttentionKernel(enum.Enum):
     flash = 1
     efficient = 2
 
+class DivergenceOptions(_Options):
+    def __init__(
+        self,
+        beta: float,
+        logit_scale: float,
+        softcap: float | None,
+        teacher_logit_scale: float,
+        teacher_softcap: float | None,
+    ) -> None: ...
+
 class SoftmaxDropoutOptions(_Options):
     def __init__(
         self,
@@ -206,4 +216,14 @@ def rows_backward(
     summaries: _Array,
     upstream: list[_Array],
     grad: _Array,
+) -> None: ...
+def divergence(
+    backward: bool,
+    logits: _Array,
+    teacher_logits: _Array,
+    summaries: _Array,
+    teacher_summaries: _Array,
+    pull: _Array,
+    per_row: _Array,
+    options: DivergenceOptions,
 ) -> None: ...

@@ -42,7 +42,7 @@ SAMEDICE_INLINE Real against_mixture(Real p, Real moved, Real step) {
   const Real smaller = step > 0 ? p : moved;
   const Real twice = minus_twice_log(smaller / larger, (step > 0 ? -step : step) / larger);
   const Real value = p * (step > 0 ? Real{-0.5} : Real{0.5}) * twice;
-  return p == 0 ? step * 0 : value;  // a NaN goes on through the step
+  return (p == 0 ? 0 : value) + step * 0;  // a NaN goes on through the step
 }
 
 // A KL term carries p - q, which sums to 0 and cancels the rounding of the two normalisers.

@@ -121,3 +121,67 @@ def test_bad_input():
         st.token_stats(logits, target + 2)
     with pytest.raises(TypeError, match=r"target is torch\.float32"):
         st.token_stats(logits, logits)
+
+
+def extended_oracle(logits, target, chosen, shift=0, temperature=1.0, softcap=None):
+    usual = exact.token_stats(logits, target, shift=shift, temperature=temperature, softcap=softcap)
+    z = (logits if softcap is None else softcap * torch.tanh(logits / softcap)) / temperature
+    if shift:
+        z, target, chosen = z[..., :-shift, :], target[..., shift:], chosen[..., shift:, :]
+    kept = target != -100
+    moments = z.detach().mean(-1), z.detach().softmax(-1).square().sum(-1).log()
+    picked = z.log_softmax(-1).gather(-1, chosen.clamp(min=0)) * (chosen >= 0) * kept[..., None]
+    return *usual, *(each * kept for each in moments), picked
+
+
+@given(s.data())
+def test_extended_results_match_float64(data):
+    def pick(*choices):
+        return data.draw(s.sampled_from(choices))
+
+    torch.manual_seed(data.draw(s.integers(0, 1000)))
+    rows, dtype, classes = pick((), (9,), (2, 5)), pick(*TOLERANCE), pick(1, 7, 257, 600)
+    h, w, b, target = layer(rows, classes, 4, dtype)
+    h, w, b = (each.round() for each in (h, w, b))
+    chosen = torch.randint(-1, classes, (*rows, pick(0, 1, 5)))
+    options = {"temperature": pick(1.0, 0.6), "softcap": pick(None, 12.0), "chosen": chosen}
+    options["shift"] = pick(0, 1) if rows else 0
+    budget, stored = pick(None, 20_000), pick(False, True)
+
+    def ours(h, w, b):
+        if stored:
+            return st.token_stats(exact.logits_of(h, w, b).to(dtype), target, **options)
+        return st.linear_token_stats(h, w, target, linear_bias=b, memory_budget=budget, **options)
+
+    def true(*tensors):
+        return extended_oracle(exact.logits_of(*tensors), target, **options)
+
+    actual, expected = evaluate(ours, h, w, b), evaluate(true, h, w, b, exact=True)
+    assert_near(actual[:7], expected[:7], TOLERANCE[torch.promote_types(dtype, torch.float32)])
+    assert_near(actual[7:], expected[7:], 4 * TOLERANCE[dtype])
+
+
+def test_extended_results_under_compile_and_second_derivatives():
+    h, w, _, target = layer((2, 3), 11, 3, torch.float64)
+    chosen = torch.randint(-1, 11, (2, 3, 4))
+
+    def ours(h, w):
+        return st.linear_token_stats(h, w, target, chosen=chosen).chosen_log_probs
+
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    assert_near(evaluate(compiled, h, w), evaluate(ours, h, w), 1e-12)
+    assert torch.autograd.gradgradcheck(ours, (h.requires_grad_(), w.requires_grad_()))
+    assert st.linear_token_stats(h, w, target, extended=True).chosen_log_probs.shape == (2, 3, 0)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "error", "message"),
+    [
+        (torch.zeros(3, 2), TypeError, "chosen is torch.float32"),
+        (torch.zeros(3, dtype=torch.int64), ValueError, r"chosen has shape \[3\]"),
+        (torch.full((3, 2), 5), IndexError, "holds 5"),
+    ],
+)
+def test_bad_chosen_classes(chosen, error, message):
+    with pytest.raises(error, match=message):
+        st.token_stats(torch.randn(3, 5), torch.zeros(3, dtype=torch.int64), chosen=chosen)

@@ -11,7 +11,7 @@ from torch import nn
 import samedice.torch as st
 from linear_oracles import assert_near
 
-pytestmark = pytest.mark.filterwarnings("error:fuse_causal_lm")
+pytestmark = pytest.mark.filterwarnings("error:samedice")
 
 SMALL = {
     "vocab_size": 97,
@@ -116,8 +116,12 @@ def test_compiled_model():
 def test_a_model_with_its_own_loss_keeps_it():
     plain = small_model("bart", decoder_layers=1, decoder_attention_heads=2, decoder_ffn_dim=16)
     fused = st.fuse_causal_lm(copy.deepcopy(plain))
-    with pytest.warns(UserWarning, match="stored after all"):
-        assert compare(plain, fused, **batch()).logits.shape == (2, 9, 97)
+    assert compare(plain, fused, **batch()).logits is None
+
+
+def test_a_training_call_without_labels_says_that_it_is_not_fused():
+    with pytest.warns(UserWarning, match="without labels"):
+        assert type(st.fuse_causal_lm(small_model())(batch()["input_ids"]).logits) is torch.Tensor
 
 
 @pytest.mark.parametrize(
@@ -133,8 +137,11 @@ def test_a_head_that_changes_later_is_not_bypassed(kind, hook):
     fused = st.fuse_causal_lm(copy.deepcopy(plain))
     for model in (plain, fused):
         getattr(model.lm_head, f"register_{kind}")(hook)
-    with pytest.warns(UserWarning, match="has a hook"):
-        compare(plain, fused, **batch())
+    if kind == "forward_pre_hook":
+        assert compare(plain, fused, **batch()).logits is None
+    else:
+        with pytest.warns(UserWarning, match="(square|view_as) needs them"):
+            assert compare(plain, fused, **batch()).logits.shape == (2, 9, 97)
 
 
 def test_refuses_what_it_cannot_fuse():

@@ -10,6 +10,7 @@ from samedice.torch._intercept.accelerate import accelerate
 from samedice.torch._intercept.replay import replay
 from samedice.torch._intercept.source import ReplayError
 from samedice.torch._linear_cross_entropy import LinearCrossEntropyLoss, linear_cross_entropy
+from samedice.torch._linear_divergence import linear_divergence
 from samedice.torch._random import (
     bernoulli,
     exponential,
@@ -22,8 +23,13 @@ from samedice.torch._random import (
     randperm,
     uniform_,
 )
-from samedice.torch._token_stats import TokenStats, linear_token_stats, token_stats
-from samedice.torch._transformers import fuse_causal_lm
+from samedice.torch._token_stats import (
+    ExtendedTokenStats,
+    TokenStats,
+    linear_token_stats,
+    token_stats,
+)
+from samedice.torch._transformers import fuse, fuse_causal_lm
 
 __all__ = [
     "CrossEntropyLoss",
@@ -31,6 +37,7 @@ __all__ = [
     "Dropout1d",
     "Dropout2d",
     "Dropout3d",
+    "ExtendedTokenStats",
     "LinearCrossEntropyLoss",
     "Profile",
     "ReplayError",
@@ -46,8 +53,10 @@ __all__ = [
     "dropout_add",
     "exponential",
     "exponential_",
+    "fuse",
     "fuse_causal_lm",
     "linear_cross_entropy",
+    "linear_divergence",
     "linear_token_stats",
     "multinomial",
     "normal_",

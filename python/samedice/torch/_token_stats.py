@@ -20,6 +20,26 @@ class TokenStats(NamedTuple):
     argmax: Tensor
 
 
+class ExtendedTokenStats(NamedTuple):
+    """`TokenStats`, and the results that cost a little more. They too are 0 where ignored.
+
+    `mean_logit` and `log_sum_sq_probs` have no gradient. `chosen_log_probs` has one, and has the
+    shape of `chosen`.
+    """
+
+    log_prob: Tensor
+    entropy: Tensor
+    lse: Tensor
+    argmax: Tensor
+    mean_logit: Tensor
+    log_sum_sq_probs: Tensor
+    chosen_log_probs: Tensor
+
+
+def _stats(request: Request) -> Any:
+    return (ExtendedTokenStats if request.moments else TokenStats)._make(run(request))
+
+
 def token_stats(
     input: Tensor,
     target: Tensor,
@@ -31,7 +51,9 @@ def token_stats(
     shift: int = 0,
     group: Any = None,
     num_classes: int | None = None,
-) -> TokenStats:
+    extended: bool = False,
+    chosen: Tensor | None = None,
+) -> TokenStats | ExtendedTokenStats:
     """Compute the target's log-probability, the entropy, the log-sum-exp and the arg-max.
 
     Args:
@@ -44,6 +66,9 @@ def token_stats(
         shift: As in `linear_cross_entropy`, like the next two.
         group: A process group whose ranks each hold one slice of the classes.
         num_classes: The size of a padded vocabulary.
+        extended: Return `ExtendedTokenStats`.
+        chosen: Class numbers of shape (..., K), whose log-probabilities are wanted too; a negative
+            one is padding and gives 0. They are shifted like `target`. It implies `extended`.
     """
     request = Request(
         input,
@@ -56,8 +81,10 @@ def token_stats(
         shift=shift,
         group=group,
         num_classes=num_classes,
+        moments=bool(extended) or chosen is not None,
+        chosen=chosen,
     )
-    return TokenStats(*run(request))
+    return _stats(request)
 
 
 def linear_token_stats(
@@ -74,7 +101,9 @@ def linear_token_stats(
     memory_budget: int | None = None,
     group: Any = None,
     num_classes: int | None = None,
-) -> TokenStats:
+    extended: bool = False,
+    chosen: Tensor | None = None,
+) -> TokenStats | ExtendedTokenStats:
     """Compute `token_stats` of `linear(input, linear_weight, linear_bias)` without storing it.
 
     The arguments are those of `token_stats` and `linear_cross_entropy`.
@@ -92,5 +121,7 @@ def linear_token_stats(
         shift=shift,
         group=group,
         num_classes=num_classes,
+        moments=bool(extended) or chosen is not None,
+        chosen=chosen,
     )
-    return TokenStats(*run(request))
+    return _stats(request)

@@ -110,12 +110,6 @@ def assert_on_device(condition: Tensor, message: str) -> None:
     torch._assert_async(condition, message)
 
 
-@_needed_by("the fused loss in 16 bits on CUDA")
-def add_rows_in_order(sums: Tensor, rows: Tensor, values: Tensor) -> None:
-    """Do what `index_put_` does, without its check of the rows, which can wait for the GPU."""
-    torch._index_put_impl_(sums, (rows,), values, accumulate=True, unsafe=True)
-
-
 @_otherwise(None)
 def onednn_linear() -> Any:
     """Return oneDNN's linear layer, if PyTorch has it."""
@@ -129,11 +123,27 @@ def map_nested(kind: Any, function: Callable[[Any], Any], nested: Any) -> Any:
 
 
 @_needed_by("fusing a model")
-def hooks_of(module: torch.nn.Module) -> list[Any]:
-    """Return a module's forward and backward hooks."""
-    tables = module._forward_pre_hooks, module._forward_hooks
-    tables += module._backward_pre_hooks, module._backward_hooks  # type: ignore[assignment]
-    return [hook for table in tables for hook in table.values()]
+def tensor_without_data(kind: Any, shape: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """Make an instance of a tensor class that overrides the operators."""
+    return Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+
+
+@_needed_by("fusing a model")
+def without_overrides() -> contextlib.AbstractContextManager[Any]:
+    """Return a block in which the `__torch_function__` of tensor classes is off."""
+    return torch._C.DisableTorchFunctionSubclass()
+
+
+@_needed_by("fusing a model")
+def version_of(tensor: Tensor) -> int:
+    """Count a tensor's changes in place."""
+    return tensor._version
+
+
+def is_gathered_for_calls(module: torch.nn.Module) -> bool:
+    """Tell whether FSDP or DeepSpeed may free the module's weights when its call ends."""
+    fsdp = getattr(module, "_is_fsdp_managed_module", False)
+    return fsdp or any(hasattr(each, "ds_id") for each in module.parameters())
 
 
 @_needed_by("generator=")

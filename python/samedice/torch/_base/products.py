@@ -37,6 +37,8 @@ class Products:
         self.wide = wide_dtype(wanted)
         native = not on_cpu or (wanted == torch.bfloat16 and has_bfloat16_products())
         self.dtype = wanted if native else self.wide
+        # Only on CUDA can PyTorch add a 16-bit product to float32 sums without rounding it first.
+        self.rounds = self.dtype != self.wide and device.type != "cuda"
         self.through_onednn = on_cpu and self.dtype == torch.float32 and prefers_onednn()
         self._by_shape = self.through_onednn or (on_cpu and self.dtype != self.wide)
 
@@ -67,6 +69,8 @@ class Products:
         """Add a product to `sums`; the first one replaces what is there."""
         if self.dtype == self.wide and not self.through_onednn:
             sums.addmm_(a, b, beta=0 if first else 1)
+        elif self.dtype != self.wide and not self.rounds:
+            torch.addmm(sums, a, b, out_dtype=self.wide, beta=0 if first else 1, out=sums)
         elif first:
             sums.copy_(self.product(a, b))
         else:

@@ -45,6 +45,8 @@ class Request(NamedTuple):
     classes_last: bool = True  # or else on axis 1, as PyTorch's loss has them
     inplace_backward: bool = False
     wide_result: bool = False  # at least float32, as under autocast
+    moments: bool = False  # asks for the mean logit and the sum of squared probabilities too
+    chosen: Any = None  # classes whose log-probabilities are asked for
 
     def class_axis(self) -> int:
         """Return the input's axis that holds the classes, or that a head turns into them."""
@@ -155,20 +157,42 @@ def checked_settings(request: Request) -> Settings:
     return Settings(*options[:4], scale, cap, request.stats, memory_budget=budget, most_rows=rows)
 
 
+def checked_chosen(request: Request, call: Call) -> Tensor:
+    """Return the chosen classes of each row of the call, with -1 for padding."""
+    target = call.operands.target
+    if request.chosen is None:
+        return target.new_empty((*target.shape, 0))
+    check_dense("chosen", request.chosen)
+    check_device("chosen", request.chosen, target.device)
+    if request.chosen.dtype not in _INDEX_DTYPES:
+        raise TypeError(f"chosen is {request.chosen.dtype}; it must be int64, int32 or uint8")
+    if request.chosen.shape[:-1] != target.shape or request.chosen.dim() == 0:
+        raise ValueError(
+            f"chosen has shape {list(request.chosen.shape)}; it must have the target's shape, "
+            f"{list(target.shape)}, and one more axis"
+        )
+    chosen = request.chosen.long().clamp(min=-1)
+    if call.padded_positions:
+        chosen = chosen.roll(-call.padded_positions, -2)
+    return torch.where((target != call.settings.ignore_index).unsqueeze(-1), chosen, -1)
+
+
 def check_weight(weight: Tensor, classes: int) -> None:
     """Refuse class weights that do not fit."""
     check_floating("weight", weight)
-    _check_shape("weight", weight, (classes,), "one for each class")
+    check_shape("weight", weight, (classes,), "one for each class")
 
 
-def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...], reason: str) -> None:
+def check_shape(name: str, tensor: Tensor, shape: tuple[int, ...], reason: str) -> None:
+    """Refuse a tensor of another shape."""
     if tensor.shape != shape:
         raise ValueError(
             f"{name} has shape {list(tensor.shape)}; it must have shape {list(shape)}, {reason}"
         )
 
 
-def _check_device(name: str, tensor: Tensor, device: torch.device) -> None:
+def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
+    """Refuse a tensor on another device than the input."""
     if tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}; it must be on the input's, {device}")
 
@@ -180,7 +204,7 @@ def _checked_operands(request: Request, settings: Settings) -> Operands:
     for name, tensor in zip(Operands._fields, given, strict=True):
         if tensor is not None or name in required:
             (check_dense if name == "target" else check_floating)(name, tensor)
-            _check_device(name, tensor, given.input.device)  # type: ignore[arg-type]
+            check_device(name, tensor, given.input.device)  # type: ignore[arg-type]
     input, weight = given.input, given.weight
     if request.group is not None and any(is_dtensor(each) for each in (*given, request.divisor)):
         raise ValueError("group is given with a DTensor; its mesh decides, so it must be None")
@@ -193,7 +217,7 @@ def _checked_operands(request: Request, settings: Settings) -> Operands:
                 f"[classes, {input.shape[-1]}], as wide as the input"
             )
         if linear_bias is not None:
-            _check_shape("linear_bias", linear_bias, (given.columns(),), "one for each class")
+            check_shape("linear_bias", linear_bias, (given.columns(),), "one for each class")
     if weight is not None and weight.dim() != 1:
         raise ValueError(f"weight has shape {list(weight.shape)}; it must have one dimension")
 
@@ -212,13 +236,13 @@ def _checked_target(request: Request, classes: int, settings: Settings) -> Tenso
     if target.dtype in _INDEX_DTYPES:
         if len(shape) == 1 and target.shape == (1,) and not request.classes_last:
             target = target[0]
-        _check_shape("target", target, (*before, *after), "one class for each row")
+        check_shape("target", target, (*before, *after), "one class for each row")
         return target.long()
     if target.dtype not in FLOAT_DTYPES or settings.stats:
         other = "" if settings.stats else ", or floating for probabilities"
         raise TypeError(f"target is {target.dtype}; it must be int64, int32 or uint8{other}")
     reason = f"since {target.dtype} means probabilities"
-    _check_shape("target", target, (*before, classes, *after), reason)
+    check_shape("target", target, (*before, classes, *after), reason)
     if settings.ignore_index >= 0:
         raise ValueError(
             f"ignore_index is {settings.ignore_index}, but target holds probabilities; "
@@ -282,7 +306,7 @@ def _divisor(divisor: Any, device: torch.device) -> Tensor:
             f"divisor is {divisor.dtype} of shape {list(divisor.shape)}; it must be one real number"
         )
     if not divisor.is_cpu:
-        _check_device("divisor", divisor, device)
+        check_device("divisor", divisor, device)
     elif is_direct(divisor):
         _arguments.positive("divisor", divisor.item())
     if not divisor.is_cuda:

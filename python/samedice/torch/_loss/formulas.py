@@ -5,7 +5,7 @@ a row that pass between the kernels. A row's summary is the seven numbers of the
 on the last axis. A whole vocabulary is a split of one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ def target_weights(
     return torch.where(kept, picked.to(dtype), 0)
 
 
-def _weighted(a: Tensor, b: Tensor) -> Tensor:
+def weighted(a: Tensor, b: Tensor) -> Tensor:
     """Multiply, except that no weight on an infinite term gives 0."""
     return a * torch.where((a == 0) & (b.abs() == torch.inf), 0, b)
 
@@ -68,7 +68,7 @@ def merge(parts: Tensor, settings: Settings) -> Tensor:
     if settings.stats:  # spread_sum holds the logit at the arg-max
         spread = torch.where(argmax >= 0, spread_sum, -torch.inf).amax(0)
     else:
-        spread = (spread_sum + _weighted(mass, step)).sum(0)
+        spread = (spread_sum + weighted(mass, step)).sum(0)
     winner = torch.where((spread_sum == spread) & (argmax >= 0), argmax, torch.inf).amin(0)
     merged = (
         maximum,
@@ -76,7 +76,7 @@ def merge(parts: Tensor, settings: Settings) -> Tensor:
         target_logit.sum(0),
         spread,
         mass.sum(0),
-        _weighted(factor, entropy_sum + _weighted(sum_exp, step)).sum(0),
+        weighted(factor, entropy_sum + weighted(sum_exp, step)).sum(0),
         torch.where(winner.isinf(), -1, winner),
     )
     return torch.stack(merged, -1)
@@ -97,13 +97,14 @@ def results(summaries: Tensor, target: Tensor, weight: Tensor | None, settings: 
     if settings.stats:
         values = [log_prob, log_sum - entropy_sum / sum_exp, lse]
     else:
-        loss = _weighted(mass, log_sum) - spread_sum
-        loss = loss - _weighted(_target_mass(target, weight, settings, lse), log_prob)
+        loss = weighted(mass, log_sum) - spread_sum
+        loss = loss - weighted(_target_mass(target, weight, settings, lse), log_prob)
         values = [loss, settings.z_loss * lse * lse if settings.z_loss else torch.zeros_like(lse)]
     return torch.where(kept_rows(target, settings), torch.stack(values), 0)
 
 
-def _transformed(logits: Tensor, settings: Settings) -> Tensor:
+def transformed(logits: Tensor, settings: Settings) -> Tensor:
+    """Apply the scale and the soft cap."""
     z = logits.to(wide_dtype(logits.dtype)) * settings.logit_scale
     return z if settings.softcap is None else settings.softcap * (z / settings.softcap).tanh()
 
@@ -132,13 +133,13 @@ def summarize(logits: Tensor, target: Tensor, weight: Tensor | None, settings: S
         return empty_summaries(logits.shape[:-1], logits)
     kept = kept_rows(target, settings).unsqueeze(-1)
     logits = torch.where(kept, logits[..., :classes], 0)  # an ignored row may hold NaN
-    z = _transformed(logits, settings)
+    z = transformed(logits, settings)
     maximum = z.detach().amax(-1)
     d = z - _shift_for(maximum).unsqueeze(-1)
     e = d.exp()
     spread = _spread(z, target, weight, settings)
     zero = torch.zeros_like(maximum)
-    spread_sum, argmax = zero if spread is None else _weighted(spread, d).sum(-1), zero - 1
+    spread_sum, argmax = zero if spread is None else weighted(spread, d).sum(-1), zero - 1
     if settings.stats:
         spread_sum, place = logits.detach().max(-1)
         argmax = place + settings.first
@@ -148,7 +149,7 @@ def summarize(logits: Tensor, target: Tensor, weight: Tensor | None, settings: S
         torch.where(_is_target(z, target, settings), z, 0).sum(-1),
         spread_sum,
         zero if spread is None else zero + spread.sum(-1),
-        _weighted(e, d).sum(-1) if settings.stats else zero,
+        weighted(e, d).sum(-1) if settings.stats else zero,
         argmax,
     )
     return torch.stack([field.to(summary_dtype(z)) for field in fields], -1)
@@ -174,7 +175,7 @@ def _gradient_at(
     if settings.stats:
         log_prob, entropy, lse = upstream
         level = column(lse - log_prob + entropy * entropy_sum / sum_exp)
-        grad = p * level - column(entropy) * _weighted(p, d) + column(log_prob) * is_target
+        grad = p * level - column(entropy) * weighted(p, d) + column(log_prob) * is_target
     else:
         loss, z_loss = upstream
         level = loss * (target_mass + mass)
@@ -208,7 +209,7 @@ def gradient(
     upstream: Tensor,
 ) -> Tensor:
     """Return the gradient of logits without padding. `upstream` is like `results`."""
-    z = _transformed(logits, settings)
+    z = transformed(logits, settings)
     spread, is_target = _spread(z, target, weight, settings), _is_target(z, target, settings)
     target_mass = _target_mass(target, weight, settings, summaries)
     grad = _gradient_at(z, spread, is_target, summaries, target_mass, upstream, settings)
@@ -237,21 +238,43 @@ def weighted_loss(results: Tensor, factors: Tensor, settings: Settings) -> Tenso
     return loss * factors[0] + z_loss * factors[1] if settings.z_loss else loss * factors[0]
 
 
+def stored_logits(operands: Operands, settings: Settings) -> Tensor:
+    """Return the input if it is the logits, or else all of the linear layer's."""
+    input, linear_weight, linear_bias, target, _ = operands
+    if linear_weight is None:
+        return input
+    dtype, classes = wide_dtype(settings.product_dtype), settings.total
+    with without_autocast(input.device.type):
+        return functional.linear(
+            torch.where(kept_rows(target, settings).unsqueeze(-1), input, 0).to(dtype),
+            linear_weight[:classes].to(dtype),
+            None if linear_bias is None else linear_bias[:classes].to(dtype),
+        )
+
+
 def row_results(operands: Operands, settings: Settings) -> tuple[Tensor, Tensor]:
     """Return the results and summaries of whole rows. A linear layer's logits are stored."""
-    logits, linear_weight, linear_bias, target, weight = operands
-    target = checked_targets(target, settings)
-    if linear_weight is not None:
-        dtype, classes = wide_dtype(settings.product_dtype), settings.total
-        kept = kept_rows(target, settings).unsqueeze(-1)
-        with without_autocast(logits.device.type):
-            logits = functional.linear(
-                torch.where(kept, logits, 0).to(dtype),
-                linear_weight[:classes].to(dtype),
-                None if linear_bias is None else linear_bias[:classes].to(dtype),
-            )
-    summaries = summarize(logits, target, weight, settings)
+    target, weight = checked_targets(operands.target, settings), operands.weight
+    summaries = summarize(stored_logits(operands, settings), target, weight, settings)
     return results(summaries, target, weight, settings), summaries.detach()
+
+
+def pulled_back(
+    function: Callable[..., Tensor | list[Tensor]],
+    tensors: Sequence[Tensor | None],
+    needs: Sequence[bool],
+    grad: Tensor | list[Tensor],
+) -> list[Tensor | None]:
+    """Return gradients of a function's arguments that can be differentiated or batched."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Through aliases, or hooks would run twice, and a tied weight would also collect what
+        # reaches it by way of the input.
+        aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors]
+        output = function(*aliases)
+    wanted = [t for t, need in zip(aliases, needs, strict=True) if need and t is not None]
+    found = iter(torch.autograd.grad(output, wanted, grad, create_graph=create_graph))
+    return [next(found) if need else None for need in needs]
 
 
 def gradients(
@@ -261,17 +284,13 @@ def gradients(
     grad: Tensor,
     factors: Tensor | None = None,
 ) -> list[Tensor | None]:
-    """Return gradients that can be differentiated or batched. `factors` makes it the loss's."""
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Through aliases, or hooks would run twice, and a tied weight would also collect what
-        # reaches it by way of the input.
-        aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in operands[:3]]
-        output = row_results(Operands._make((*aliases, *operands[3:])), settings)[0]
-        output = output if factors is None else weighted_loss(output, factors, settings)
-    wanted = [t for t, need in zip(aliases, needs, strict=True) if need and t is not None]
-    found = iter(torch.autograd.grad(output, wanted, grad, create_graph=create_graph))
-    return [next(found) if need else None for need in needs]
+    """Pull back the gradient of the rows' results, or with `factors` that of the loss."""
+
+    def output(*head: Tensor | None) -> Tensor:
+        found = row_results(Operands._make((*head, *operands[3:])), settings)[0]
+        return found if factors is None else weighted_loss(found, factors, settings)
+
+    return pulled_back(output, operands[:3], needs, grad)
 
 
 def are_needed_in_backward() -> bool:

@@ -6,6 +6,7 @@
 | Needs a derivative that no kernel has | `formulas` |
 | Is a loss of stored logits without padding | `logits_ops`: one kernel each way |
 | Is a reduced loss of a linear layer | `summary_ops.linear_loss`: three matrix products |
+| Asks for more than the usual per-token results | `extended_ops` |
 | Is anything else | `summary_ops.results_of_rows` |
 """
 
@@ -17,20 +18,33 @@ from torch import Tensor
 
 from samedice.torch._base import internals
 from samedice.torch._base.tensors import MAX_RANK, has_kernels, is_dtensor
-from samedice.torch._loss import formulas, logits_ops, split, summary_ops
-from samedice.torch._loss.call import Call, Operands, Request, Settings, check
-from samedice.torch._loss.chunks import affords_whole_rows
-from samedice.torch._loss.targets import kept_rows
+from samedice.torch._loss import adapter, extended_ops, formulas, logits_ops, split, summary_ops
+from samedice.torch._loss.call import Call, Operands, Request, Settings, check, checked_chosen
+from samedice.torch._loss.layer import affords_whole_rows, makes_gradients_at_once
+from samedice.torch._loss.targets import checked_targets, kept_rows
 
 
 def run(request: Request) -> list[Tensor]:
     """Return the loss, or else the per-token results."""
+    tensors = request.input, request.target, request.weight, request.divisor, *(request.head or ())
+    sharded = any(is_dtensor(each) for each in (*tensors, request.chosen))
+    if request.moments or request.chosen is not None:
+        if sharded or request.group is not None:
+            raise ValueError("extended or chosen is given; neither works with group or DTensors")
+        return _run_extended(request)
     if request.group is not None:
         return _run_split(request)
-    tensors = request.input, request.target, request.weight, request.divisor, *(request.head or ())
-    if any(is_dtensor(each) for each in tensors):
-        return _run_sharded(request)
-    return run_checked(check(request))
+    return _run_sharded(request) if sharded else run_checked(check(request))
+
+
+def run_adapted(request: Request, low: Tensor, up: Tensor) -> Tensor:
+    """Return the loss of the logits plus `linear(low, up)`, in eager mode and without a shift."""
+    call = check(request)
+    operands = call.operands._replace(input=torch.cat((request.input, low), -1))
+    if _needs_formulas(operands):
+        return run_checked(call._replace(operands=adapter.merged(operands, up)))[0]
+    call = call._replace(operands=operands)
+    return adapter.loss(call, up, _makes_gradients_at_once(call, up))
 
 
 def run_checked(call: Call) -> list[Tensor]:
@@ -56,16 +70,12 @@ def _needs_formulas(operands: Operands) -> bool:
     return learnt or operands.input.dim() > MAX_RANK
 
 
-def _makes_gradients_at_once(call: Call) -> bool:
-    operands, settings = call.operands, call.settings
+def _makes_gradients_at_once(call: Call, *more: Tensor) -> bool:
+    learnt_divisor = call.divisor is not None and call.divisor.requires_grad
     return (
-        settings.reduction != "none"
-        and torch.is_grad_enabled()
-        and any(each is not None and each.requires_grad for each in operands[:3])
-        and not (call.divisor is not None and call.divisor.requires_grad)
-        # float16 gradients underflow until a loss scale arrives, in backward. The CPU widens them.
-        and (settings.product_dtype != torch.float16 or operands.input.is_cpu)
-        and affords_whole_rows(settings.total, settings.product_dtype, settings.memory_budget)
+        not learnt_divisor
+        and makes_gradients_at_once((*call.operands[:3], *more), call.settings)
+        and affords_whole_rows(call.settings)
     )
 
 
@@ -82,18 +92,37 @@ def _local_results(
     return formulas.row_results(operands, settings)
 
 
-def _finished(call: Call, results: Tensor, summaries: Tensor) -> list[Tensor]:
+def _run_extended(request: Request) -> list[Tensor]:
+    call = check(request)
+    operands, settings = call.operands, call.settings
+    chosen = checked_targets(checked_chosen(request, call), settings._replace(ignore_index=-1))
+    if operands.linear_weight is None or _needs_formulas(operands):
+        found = extended_ops.of_stored_logits(operands, chosen, settings, _local_results)
+    else:
+        found = extended_ops.linear_rows(*operands, chosen, request.moments, *settings)
+    results, summaries, second, picked = found
+    kept, padding = kept_rows(operands.target, settings), chosen < 0
+    more = [torch.where(kept, each, 0) for each in extended_ops.moments(summaries, second)]
+    logits = formulas.transformed(picked.masked_fill(padding, 0), settings)
+    more.append((logits - results[2].unsqueeze(-1)).masked_fill(padding, 0))
+    return _finished(call, results, summaries, *(each.to(call.dtype) for each in more))
+
+
+def _finished(call: Call, results: Tensor, summaries: Tensor, *more: Tensor) -> list[Tensor]:
     operands, settings = call.operands, call.settings
     if settings.stats:
         argmax = summaries[..., -1].nan_to_num(-1).long()
         # Copies, since float64 ones would be views of one tensor and could not be changed in place.
         outputs = [results[k].to(call.dtype, copy=True) for k in range(3)]
         outputs.append(torch.where(kept_rows(operands.target, settings), argmax, -1))
+        outputs.extend(more)
     else:
         factors = formulas.factors(operands, settings, call.divisor)
         outputs = [formulas.weighted_loss(results, factors, settings).to(call.dtype)]
     if call.padded_positions and settings.reduction == "none":
-        return [each[..., : -call.padded_positions].contiguous() for each in outputs]
+        axis = operands.target.dim() - 1
+        length = operands.target.shape[-1] - call.padded_positions
+        return [each.narrow(axis, 0, length).contiguous() for each in outputs]
     return outputs
 
 

@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 
 from samedice.torch._base import internals, library, outputs
-from samedice.torch._base.tensors import apply, is_direct, wide_dtype, without_autocast
+from samedice.torch._base.tensors import apply, wide_dtype, without_autocast
 from samedice.torch._loss import formulas
 from samedice.torch._loss import summaries as passes
 from samedice.torch._loss.call import Operands, Settings
-from samedice.torch._loss.chunks import Walk, empty_gradients
+from samedice.torch._loss.chunks import Walk
+from samedice.torch._loss.layer import dtypes_of, empty_gradients, finished_gradients
 from samedice.torch._loss.logits_ops import OPTIONS
 from samedice.torch._loss.targets import check_targets, kept_rows
 
@@ -45,9 +46,10 @@ def _unpacked(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _define(
+def define(
     name: str, own: str, outputs: int, kernel: Callable[..., Any], fake: Any, **derivative: Any
 ) -> Any:
+    """Define an operator whose kernel takes `Operands`, its `own` arguments and `Settings`."""
     schema = f"{name}({_OPERANDS}, {own}{_SETTINGS}) -> ({', '.join(['Tensor'] * outputs)})"
     return library.define(schema, _unpacked(kernel), _unpacked(fake), **derivative)
 
@@ -62,7 +64,8 @@ def _row_results(operands: Operands, settings: Settings) -> tuple[Tensor, Tensor
     return passes.results(summaries, target, weight, settings).contiguous(), summaries.contiguous()
 
 
-def _fake_row_results(operands: Operands, settings: Settings) -> tuple[Tensor, Tensor]:
+def fake_row_results(operands: Operands, settings: Settings) -> tuple[Tensor, Tensor]:
+    """Allocate the results and the summaries."""
     input = operands.input
     rows, dtype = input.shape[:-1], formulas.summary_dtype(input)
     results = input.new_empty((3 if settings.stats else 2, *rows), dtype=dtype)
@@ -106,20 +109,6 @@ def _fake_linear_loss(operands: Operands, factors: Tensor, *others: Any) -> tupl
     return factors.new_empty(()), *_fake_row_gradients(operands, *others)
 
 
-def _dtypes_of(operands: Operands) -> list[torch.dtype]:
-    """Return the types that the three gradients must have."""
-    return [operands.input.dtype if tensor is None else tensor.dtype for tensor in operands[:3]]
-
-
-def _rounded(
-    gradients: Sequence[Tensor], dtypes: Sequence[torch.dtype], needs: Sequence[bool]
-) -> list[Tensor | None]:
-    return [
-        gradient.to(dtype) if need else None
-        for gradient, dtype, need in zip(gradients, dtypes, needs, strict=True)
-    ]
-
-
 def _save_summaries(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(*inputs[:_ARRAYS], output[1])
@@ -144,7 +133,7 @@ def _gradients(
     wide = _row_gradients_operator(*operands, summaries, grad, needs, *settings)
     if group is not None and needs[0] and linear_weight is not None:
         torch.distributed.all_reduce(wide[0], group=group)
-    return [*_rounded(wide, _dtypes_of(operands), needs), None, None]
+    return [*finished_gradients(wide, dtypes_of(operands[:3]), needs), None, None]
 
 
 class FromSummaries(torch.autograd.Function):
@@ -179,7 +168,7 @@ def _save_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...
     ctx.save_for_backward(*inputs[: _ARRAYS + 1])
     ctx.settings = Settings(*inputs[-_SCALARS:])
     operands = Operands(*inputs[:_ARRAYS])
-    ctx.dtypes = _dtypes_of(operands)
+    ctx.dtypes = dtypes_of(operands[:3])
     ctx.any_kept = kept_rows(operands.target, ctx.settings).any()
     # Not as saved tensors: autograd copies a gradient that something else still holds.
     ctx.gradients = output[1:]
@@ -200,31 +189,26 @@ def _linear_loss_backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tens
         made = linear_loss(*ctx.saved_tensors, needs, *ctx.settings)[1:]
     # Without rows the gradients are 0, even if the loss was then divided by their count.
     grad = torch.where(ctx.any_kept, grad, 1)
-    traced = not (is_direct(grad) if grad.is_cpu else type(grad) is Tensor)
-    if traced or ctx.shared:
-        made = [gradient * grad for gradient in made]
-    elif not (grad.is_cpu and grad.item() == 1):
-        made = [gradient.mul_(grad) for gradient in made]
-    return *_rounded(made, ctx.dtypes, needs), *rest
+    return *finished_gradients(made, ctx.dtypes, needs, grad, ctx.shared), *rest
 
 
-row_results = _define(
+row_results = define(
     "row_results",
     "",
     2,
     _row_results,
-    _fake_row_results,
+    fake_row_results,
     save=_save_summaries,
     backward=lambda ctx, grad, _: (*_gradients(ctx, grad), *[None] * _SCALARS),
 )
-_row_gradients_operator = _define(
+_row_gradients_operator = define(
     "row_gradients",
     "Tensor summaries, Tensor upstream, bool[3] needs, ",
     3,
     _row_gradients,
     _fake_row_gradients,
 )
-linear_loss = _define(
+linear_loss = define(
     "linear_loss",
     "Tensor factors, bool[3] needs, ",
     4,

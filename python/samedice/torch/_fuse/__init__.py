@@ -1,0 +1,1 @@
+"""How an unmodified language model, or its trainer, reaches the fused losses."""
