@@ -23,6 +23,60 @@ TEST(AclStartUp, InitAndFinalizeAlternate) {
   ok(aclFinalize());
 }
 
+TEST(AclStartUp, TheProgramRunsOnTheHost) {
+  aclrtRunMode mode = ACL_DEVICE;
+  ok(aclrtGetRunMode(&mode));
+  EXPECT_EQ(mode, ACL_HOST);
+  fails(aclrtGetRunMode(nullptr), bad_parameter, "runMode");
+}
+
+TEST(AclTypes, Float16RoundsToNearestEven) {
+  EXPECT_EQ(aclFloatToFloat16(1 + 0x1p-11f), 0x3C00);
+  EXPECT_EQ(aclFloatToFloat16(-1 - 0x3p-11f), 0xBC02);
+  EXPECT_EQ(aclFloat16ToFloat(0x8001), -0x1p-24f);
+}
+
+TEST_F(AclRuntime, ATensorTellsWhatItWasCreatedWith) {
+  for (const Sizes& shape : {Sizes{}, Sizes{2, 0, 3}}) {
+    aclTensor* tensor = aclCreateTensor(shape.data(), shape.size(), ACL_INT4, nullptr, 0,
+                                        ACL_FRACTAL_Z_3D, nullptr, 0, nullptr);
+    std::int64_t* sizes = nullptr;
+    std::uint64_t rank = 9;
+    aclDataType type = ACL_FLOAT;
+    aclFormat format = ACL_FORMAT_ND;
+    ok(aclGetViewShape(tensor, &sizes, &rank));
+    ok(aclGetDataType(tensor, &type));
+    ok(aclGetFormat(tensor, &format));
+    fails(aclGetViewShape(tensor, nullptr, &rank), null_pointer, "viewDims");
+    fails(aclGetViewShape(tensor, &sizes, nullptr), null_pointer, "viewRank");
+    fails(aclGetDataType(tensor, nullptr), null_pointer, "dataType");
+    fails(aclGetFormat(nullptr, &format), null_pointer, "tensor");
+    ok(aclDestroyTensor(tensor));
+    fails(aclGetViewShape(tensor, &sizes, &rank), invalid, "tensor");
+    EXPECT_EQ(Sizes(sizes, sizes + rank), shape);
+    EXPECT_EQ(type, ACL_INT4);
+    EXPECT_EQ(format, ACL_FRACTAL_Z_3D);
+    delete[] sizes;
+  }
+}
+
+TEST_F(AclRuntime, OperatorsRefuseTypesAndFormatsThatOnlyHaveNames) {
+  void* data = device(32);
+  aclTensor* out = describe(data, ACL_FLOAT, {8});
+  aclTensor* mask = fresh(ACL_UINT8, {16});
+  for (const auto& [type, name] : {std::pair{ACL_STRING, "ACL_STRING"},
+                                   {ACL_INT4, "ACL_INT4"},
+                                   {ACL_UINT1, "ACL_UINT1"},
+                                   {ACL_COMPLEX32, "ACL_COMPLEX32"}}) {
+    fails(dropout_v3(describe(data, type, {8}), 0.5, 0, 0, out, mask), invalid, name);
+    EXPECT_EQ(aclDataTypeSize(type), type == ACL_COMPLEX32 ? 4U : 0U);
+  }
+  for (const aclFormat format : {ACL_FORMAT_NC1HWC0_C04, ACL_FORMAT_NDC1HWC0, ACL_FRACTAL_Z_3D}) {
+    fails(dropout_v3(describe(data, ACL_FLOAT, {8}, {}, 0, format), 0.5, 0, 0, out, mask), invalid,
+          "without tiles");
+  }
+}
+
 TEST(AclStartUp, TheDeviceLivesFromTheFirstSetToTheLastReset) {
   std::uint32_t count = 0;
   std::int32_t id = -1;

@@ -140,6 +140,57 @@ TEST_F(Kernel, MisusedQueuesAreNamed) {
   EXPECT_TRUE(faulted("has been destroyed"));
 }
 
+TEST_F(Kernel, ReinterpretCastSeesTheSameBytes) {
+  Scratch<uint32_t> scratch(16);
+  PhiloxRandom<10>(scratch.local[8], {0, 0}, {0, 0, 0, 0}, 8);
+  const LocalTensor<uint8_t> bytes = scratch.local[8].ReinterpretCast<uint8_t>();
+  EXPECT_EQ(bytes.GetSize(), 32U);
+  std::vector<uint8_t> out(32);
+  DataCopy(global_of(out), bytes, 32);
+  EXPECT_EQ(out[0], 0xD5);  // of 0x6627E8D5
+  EXPECT_EQ(bytes.GetValue(3), 0x66);
+  bytes[4].ReinterpretCast<float>().SetValue(0, 1);
+  EXPECT_EQ(scratch.local.GetValue(9), 0x3F800000U);
+  EXPECT_EQ(bytes[2].ReinterpretCast<float>().GetSize(), 0U);
+  EXPECT_TRUE(faulted("starts at byte 34"));
+}
+
+TEST_F(Kernel, SizesAreThoseThatWereGiven) {
+  Scratch<float> scratch(32);
+  const LocalTensor<float> part = scratch.buffer.Get<float>(10);
+  EXPECT_EQ(part.GetSize(), 10U);
+  EXPECT_EQ(part[4].ReinterpretCast<half>().GetSize(), 12U);
+  std::vector<float> memory(24, 7);
+  DataCopy(part, global_of(memory), 16);  // whole units of 32 bytes
+  EXPECT_EQ(scratch.local.GetValue(15), 7);
+  EXPECT_EQ(global_of(memory)[4].GetSize(), 20U);
+  EXPECT_EQ(global_of(memory)[25].GetSize(), 0U);
+  EXPECT_EQ(samedice::ascendc::take_fault().fault, "");
+
+  DataCopy(part, global_of(memory), 24);
+  EXPECT_TRUE(faulted("too short"));
+  for (const int length : {-1, 0, 33}) {
+    EXPECT_EQ(scratch.buffer.Get<float>(length).GetSize(), 0U);
+    EXPECT_TRUE(faulted("length is " + std::to_string(length) + "; it must be from 1 to 32"));
+  }
+  GlobalTensor<float> unsized;
+  unsized.SetGlobalBuffer(memory.data());
+  EXPECT_EQ(unsized.GetSize(), 0U);
+  EXPECT_TRUE(faulted("give SetGlobalBuffer an element count"));
+}
+
+TEST_F(Kernel, ParenthesesReachAnElement) {
+  Scratch<uint32_t> scratch(8);
+  std::vector<uint32_t> memory{5, 6};
+  PhiloxRandom<10>(scratch.local, {0, 0}, {0, 0, 0, 0}, 8);
+  scratch.local(1) = global_of(memory)(1);
+  EXPECT_EQ(scratch.local(0), 0x6627E8D5U);
+  EXPECT_EQ(scratch.local.GetValue(1), 6U);
+  scratch.local(8) = 1;
+  EXPECT_TRUE(faulted("index 8 is outside"));
+  static_assert(!std::is_assignable_v<decltype(GlobalTensor<half>()(0)), half>);
+}
+
 TEST_F(Kernel, CopiesAndElementsStayInBounds) {
   Scratch<int32_t> scratch(16);
   std::vector<int32_t> memory(20);
@@ -164,6 +215,8 @@ TEST_F(Kernel, CopiesAndElementsStayInBounds) {
   DataCopy(global, scratch.local, -8);
   EXPECT_TRUE(faulted("count is -8"));
   DataCopyPad(global, scratch.local, {1, 65});
+  EXPECT_TRUE(faulted("too short"));
+  DataCopyPad(global, scratch.local, {1, UINT32_MAX});
   EXPECT_TRUE(faulted("too short"));
   DataCopyPad(global, scratch.local, {2, 4});
   EXPECT_TRUE(faulted("blockCount is 2"));

@@ -113,6 +113,15 @@ foreach(library cudnn cudart)
                          REQUIRE ${declared} LABELS cudnn)
 endforeach()
 
+add_executable(cudnn_wrapper wrapper.cc)
+target_link_libraries(cudnn_wrapper PRIVATE samedice::cudnn)
+samedice_check_output(cudnn_wrapper PROGRAM cudnn_wrapper MATCHES "^$" LABELS cudnn)
+add_test(NAME cudnn_refuses_filters
+         COMMAND ${CMAKE_CXX_COMPILER} -c -o /dev/null -DUSE_A_FILTER
+                 -I${CMAKE_CURRENT_BINARY_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/wrapper.cc)
+set_tests_properties(cudnn_refuses_filters PROPERTIES
+  PASS_REGULAR_EXPRESSION "error[^\n]*has dropout, and no filters" LABELS cudnn)
+
 add_executable(cudnn_from_c from_c.c)
 target_link_libraries(cudnn_from_c PRIVATE samedice::cudnn)
 set_target_properties(cudnn_from_c PROPERTIES C_STANDARD 99)

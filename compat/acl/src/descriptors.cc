@@ -1,10 +1,12 @@
 #include "descriptors.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 #include "aclnn/acl_meta.h"
 #include "handles.h"
+#include "samedice/dtype.h"
 #include "status.h"
 
 namespace samedice::acl {
@@ -30,6 +32,10 @@ constexpr TypeInfo types[] = {
     {ACL_INT64, "ACL_INT64", 8},
     {ACL_UINT64, "ACL_UINT64", 8},
     {ACL_BOOL, "ACL_BOOL", 1},
+    {ACL_STRING, "ACL_STRING", 0},
+    {ACL_INT4, "ACL_INT4", 0},
+    {ACL_UINT1, "ACL_UINT1", 0},
+    {ACL_COMPLEX32, "ACL_COMPLEX32", 4},
     {ACL_COMPLEX64, "ACL_COMPLEX64", 8},
     {ACL_COMPLEX128, "ACL_COMPLEX128", 16},
 };
@@ -119,6 +125,9 @@ size_t aclDataTypeSize(aclDataType dataType) {
   return info != nullptr ? info->bytes : 0;
 }
 
+aclFloat16 aclFloatToFloat16(float value) { return samedice::Float16::from(value).bits; }
+float aclFloat16ToFloat(aclFloat16 value) { return static_cast<float>(samedice::Float16{value}); }
+
 aclTensor* aclCreateTensor(const int64_t* viewDims, uint64_t viewRank, aclDataType dataType,
                            const int64_t* strides, int64_t offset, aclFormat format,
                            const int64_t* storageDims, uint64_t storageRank, void* data) {
@@ -136,10 +145,35 @@ aclTensor* aclCreateTensor(const int64_t* viewDims, uint64_t viewRank, aclDataTy
   });
 }
 
+aclnnStatus aclGetViewShape(const aclTensor* tensor, int64_t** viewDims, uint64_t* viewRank) {
+  return guarded(__func__, [&] {
+    const auto found = find_handle<Tensor>(tensor, "tensor", aclnn_codes);
+    require_pointer(viewDims, "viewDims", aclnn_codes);
+    require_pointer(viewRank, "viewRank", aclnn_codes);
+    *viewDims = new int64_t[found->shape.size()];
+    std::ranges::copy(found->shape, *viewDims);
+    *viewRank = found->shape.size();
+  });
+}
+
+aclnnStatus aclGetDataType(const aclTensor* tensor, aclDataType* dataType) {
+  return guarded(__func__, [&] {
+    require_pointer(dataType, "dataType", aclnn_codes);
+    *dataType = find_handle<Tensor>(tensor, "tensor", aclnn_codes)->type;
+  });
+}
+
+aclnnStatus aclGetFormat(const aclTensor* tensor, aclFormat* format) {
+  return guarded(__func__, [&] {
+    require_pointer(format, "format", aclnn_codes);
+    *format = find_handle<Tensor>(tensor, "tensor", aclnn_codes)->format;
+  });
+}
+
 aclScalar* aclCreateScalar(void* value, aclDataType dataType) {
   return create<aclScalar>(__func__, [&] {
     const size_t bytes = aclDataTypeSize(dataType);
-    if (bytes == 0) refuse("dataType", type_name(dataType), "a defined aclDataType");
+    if (bytes == 0) refuse("dataType", type_name(dataType), "a defined aclDataType of whole bytes");
     return Scalar{dataType, copy_of(static_cast<const char*>(value), bytes, "value", bytes)};
   });
 }

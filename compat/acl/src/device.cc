@@ -94,6 +94,13 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
   });
 }
 
+aclError aclrtGetRunMode(aclrtRunMode* runMode) {
+  return guarded(__func__, [&] {
+    require_pointer(runMode, "runMode", runtime_codes);
+    *runMode = ACL_HOST;
+  });
+}
+
 aclError aclrtSetDevice(int32_t deviceId) {
   return guarded(__func__, [&] {
     check_device_id(deviceId);

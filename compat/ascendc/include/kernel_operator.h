@@ -14,7 +14,9 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the language's own keywords
 #define __aicore__
+#ifndef __global__  // NVIDIA's headers have it too
 #define __global__
+#endif
 #define __gm__
 // NOLINTEND(bugprone-reserved-identifier)
 #define GM_ADDR __gm__ uint8_t*

@@ -66,8 +66,10 @@ Buffer& held_buffer(const char* name, const Local& tensor) {
   return buffer;
 }
 
-std::uint64_t elements_left(const Local& tensor) {
-  const std::uint64_t all = tensor.buffer->bytes() / tensor.element_bytes;
+std::uint64_t elements_left(const Local& tensor, std::uint64_t unit) {
+  const std::uint64_t end =
+      tensor.end != 0 ? (tensor.end + unit - 1) / unit * unit : tensor.buffer->bytes();
+  const std::uint64_t all = end / tensor.element_bytes;
   return tensor.first < all ? all - tensor.first : 0;
 }
 

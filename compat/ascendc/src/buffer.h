@@ -61,7 +61,7 @@ Buffer& held_buffer(const char* name, const Local& tensor);
 // The tensor's offset in bytes, if it is held, aligned, and has room for `count` elements.
 std::uint64_t operand_offset(const char* name, const Local& tensor, std::uint64_t count);
 
-// The elements from the start of the view to the end of its buffer.
-std::uint64_t elements_left(const Local& tensor);
+// The elements from the start of the view to its end, once that is rounded up to `unit` bytes.
+std::uint64_t elements_left(const Local& tensor, std::uint64_t unit = unit_bytes);
 
 }  // namespace samedice::ascendc::detail

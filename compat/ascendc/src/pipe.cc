@@ -124,4 +124,14 @@ Local whole_buffer(Pool* pool) noexcept {
   return guarded("TBuf::Get", [&] { return hold(live(pool).buffers.front()); });
 }
 
+Local part_of_buffer(Pool* pool, int64_t length, uint32_t element_bytes) noexcept {
+  return guarded("TBuf::Get", [&] {
+    Local tensor = hold(live(pool).buffers.front());
+    require_range("the length", length,
+                  static_cast<std::int64_t>(tensor.buffer->bytes() / element_bytes));
+    tensor.end = static_cast<uint32_t>(length * element_bytes);
+    return tensor;
+  });
+}
+
 }  // namespace samedice::ascendc::detail

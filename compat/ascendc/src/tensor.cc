@@ -19,6 +19,11 @@ std::byte* element(const Local& tensor, std::int64_t index) {
   return buffer.data() + (tensor.first + index) * tensor.element_bytes;
 }
 
+std::byte* exposed_element(const Local& tensor, std::int64_t index) {
+  held_buffer("the LocalTensor", tensor).expose();
+  return element(tensor, index);
+}
+
 // The address of `count` elements, from `index` on.
 std::byte* range(const Global& tensor, std::int64_t index, std::uint64_t count) {
   require_cpu_device();
@@ -65,13 +70,37 @@ void copy_to_global(Buffer& buffer, std::uint64_t offset, std::uint64_t bytes, c
 
 }  // namespace
 
-uint64_t size(const Local& tensor) noexcept { return tensor.buffer ? elements_left(tensor) : 0; }
+Local reinterpret(const Local& tensor, uint32_t element_bytes) noexcept {
+  return guarded("ReinterpretCast", [&] {
+    const auto offset = static_cast<std::int64_t>(tensor.first * tensor.element_bytes);
+    if (offset % element_bytes != 0) {
+      throw Fault("the LocalTensor starts at byte " + std::to_string(offset) +
+                  " of its buffer; that must be a multiple of the new type's " +
+                  std::to_string(element_bytes));
+    }
+    Local cast = tensor;
+    cast.first = offset / element_bytes;
+    return cast;
+  });
+}
+
+uint64_t size(const Local& tensor) noexcept { return tensor.buffer ? elements_left(tensor, 1) : 0; }
+
+uint64_t size(const Global& tensor) noexcept {
+  return guarded("GetSize", [&] {
+    if (tensor.elements == UINT64_MAX) {
+      throw Fault("the GlobalTensor's size is not known; give SetGlobalBuffer an element count");
+    }
+    return tensor.first < tensor.elements ? tensor.elements - tensor.first : 0;
+  });
+}
 
 void* address(const Local& tensor) noexcept {
-  return guarded("GetPhyAddr", [&] {
-    held_buffer("the LocalTensor", tensor).expose();
-    return element(tensor, 0);
-  });
+  return guarded("GetPhyAddr", [&] { return exposed_element(tensor, 0); });
+}
+
+void* address(const Local& tensor, int64_t index) noexcept {
+  return guarded("operator()", [&] { return exposed_element(tensor, index); });
 }
 
 void get_value(const Local& tensor, int64_t index, void* value) noexcept {
@@ -122,7 +151,7 @@ void data_copy_pad(const Global& dst, const Local& src, int blocks, uint32_t byt
     if (blocks != 1) {
       throw Fault("blockCount is " + std::to_string(blocks) + "; only 1 is supported");
     }
-    const std::uint64_t count = (bytes + src.element_bytes - 1) / src.element_bytes;
+    const std::uint64_t count = (std::uint64_t{bytes} + src.element_bytes - 1) / src.element_bytes;
     const std::uint64_t offset = operand_offset("the source LocalTensor", src, count);
     std::byte* out = range(dst, 0, count);
     if (count > 0) copy_to_global(*src.buffer, offset, bytes, dst, out);

@@ -5,6 +5,7 @@
 
 typedef struct cudnnTensorStruct* cudnnTensorDescriptor_t;
 typedef struct cudnnDropoutStruct* cudnnDropoutDescriptor_t;
+typedef struct cudnnFilterStruct* cudnnFilterDescriptor_t;
 
 #ifdef __cplusplus
 extern "C" {
@@ -78,6 +79,25 @@ cudnnStatus_t cudnnDropoutBackward(cudnnHandle_t handle, cudnnDropoutDescriptor_
                                    cudnnTensorDescriptor_t dxdesc, void* dx, void* reserveSpace,
                                    size_t reserveSpaceSizeInBytes)
     SAMEDICE_CUDNN_SYMBOL(cudnnDropoutBackward);
+
+/* Wrappers of cuDNN mention filters in the headers that their dropout includes. Such code compiles,
+ * unless the program comes to call it. */
+#if __has_attribute(error)
+#define SAMEDICE_CUDNN_ABSENT_API \
+  __attribute__((error("samedice's cuDNN has dropout, and no filters")))
+#else
+#define SAMEDICE_CUDNN_ABSENT_API
+#endif
+SAMEDICE_CUDNN_ABSENT_API cudnnStatus_t
+cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* filterDesc);
+SAMEDICE_CUDNN_ABSENT_API cudnnStatus_t
+cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t filterDesc);
+SAMEDICE_CUDNN_ABSENT_API cudnnStatus_t
+cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filterDesc, cudnnDataType_t dataType,
+                           cudnnTensorFormat_t format, int k, int c, int h, int w);
+SAMEDICE_CUDNN_ABSENT_API cudnnStatus_t
+cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filterDesc, cudnnDataType_t dataType,
+                           cudnnTensorFormat_t format, int nbDims, const int dimA[]);
 
 #ifdef __cplusplus
 }

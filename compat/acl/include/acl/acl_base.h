@@ -20,6 +20,7 @@ typedef int aclError;
 typedef void* aclrtContext;
 typedef void* aclrtStream;
 typedef void* aclrtEvent;
+typedef uint16_t aclFloat16;  // the bits of an IEEE 754 binary16 number
 
 #define ACL_SUCCESS 0
 #define ACL_ERROR_NONE 0
@@ -50,7 +51,12 @@ typedef enum aclDataType SAMEDICE_ACL_INT {
   ACL_BOOL = 12,
   ACL_COMPLEX64 = 16,
   ACL_COMPLEX128 = 17,
-  ACL_BF16 = 27
+  ACL_BF16 = 27,
+  // No operator here takes these, and their numbers are samedice's own.
+  ACL_STRING = 1000,
+  ACL_INT4 = 1001,
+  ACL_UINT1 = 1002,
+  ACL_COMPLEX32 = 1003
 } aclDataType;
 
 typedef enum aclFormat SAMEDICE_ACL_INT {
@@ -60,16 +66,23 @@ typedef enum aclFormat SAMEDICE_ACL_INT {
   ACL_FORMAT_ND = 2,
   ACL_FORMAT_NC1HWC0 = 3,
   ACL_FORMAT_FRACTAL_Z = 4,
+  ACL_FORMAT_NC1HWC0_C04 = 12,
   ACL_FORMAT_HWCN = 16,
   ACL_FORMAT_NDHWC = 27,
   ACL_FORMAT_FRACTAL_NZ = 29,
   ACL_FORMAT_NCDHW = 30,
+  ACL_FORMAT_NDC1HWC0 = 32,
+  ACL_FRACTAL_Z_3D = 33,
   ACL_FORMAT_NC = 35,
   ACL_FORMAT_NCL = 47
 } aclFormat;
 
-// Bytes per element; 0 for an unknown type.
+// Bytes per element; 0 for an unknown type, a string, or a type of less than a byte.
 SAMEDICE_ACL_API size_t aclDataTypeSize(aclDataType dataType);
+
+// The first rounds to nearest even.
+SAMEDICE_ACL_API aclFloat16 aclFloatToFloat16(float value);
+SAMEDICE_ACL_API float aclFloat16ToFloat(aclFloat16 value);
 
 // Why this thread's latest failed call failed; empty before the first. The text stays until the
 // thread's next failure.

@@ -14,8 +14,11 @@ typedef enum aclrtMemcpyKind SAMEDICE_ACL_INT {
 typedef enum aclrtMemMallocPolicy SAMEDICE_ACL_INT {
   ACL_MEM_MALLOC_HUGE_FIRST = 0,
   ACL_MEM_MALLOC_HUGE_ONLY = 1,
-  ACL_MEM_MALLOC_NORMAL_ONLY = 2
+  ACL_MEM_MALLOC_NORMAL_ONLY = 2,
+  ACL_MEM_TYPE_HIGH_BAND_WIDTH = 3
 } aclrtMemMallocPolicy;
+
+typedef enum aclrtRunMode SAMEDICE_ACL_INT { ACL_DEVICE = 0, ACL_HOST = 1 } aclrtRunMode;
 
 typedef enum aclrtMemAttr SAMEDICE_ACL_INT { ACL_HBM_MEM = 1 } aclrtMemAttr;
 
@@ -42,6 +45,8 @@ SAMEDICE_ACL_API aclError aclrtResetDevice(int32_t deviceId);
 SAMEDICE_ACL_API aclError aclrtGetDevice(int32_t* deviceId);
 SAMEDICE_ACL_API aclError aclrtGetDeviceCount(uint32_t* count);
 SAMEDICE_ACL_API aclError aclrtSynchronizeDevice(void);
+// ACL_HOST: the program runs beside the device, and reaches its memory by copies.
+SAMEDICE_ACL_API aclError aclrtGetRunMode(aclrtRunMode* runMode);
 
 // A new context becomes the thread's current one. Its streams end with it.
 SAMEDICE_ACL_API aclError aclrtCreateContext(aclrtContext* context, int32_t deviceId);

@@ -34,6 +34,12 @@ SAMEDICE_ACL_API aclBoolArray* aclCreateBoolArray(const bool* values, uint64_t s
 SAMEDICE_ACL_API aclTensorList* aclCreateTensorList(const aclTensor* const* values, uint64_t size);
 SAMEDICE_ACL_API aclScalarList* aclCreateScalarList(const aclScalar* const* values, uint64_t size);
 
+// What a tensor was created with. `*viewDims` is a new array, for the caller to delete[].
+SAMEDICE_ACL_API aclnnStatus aclGetViewShape(const aclTensor* tensor, int64_t** viewDims,
+                                             uint64_t* viewRank);
+SAMEDICE_ACL_API aclnnStatus aclGetDataType(const aclTensor* tensor, aclDataType* dataType);
+SAMEDICE_ACL_API aclnnStatus aclGetFormat(const aclTensor* tensor, aclFormat* format);
+
 // Each Destroy accepts null, and leaves executors and queued work intact.
 SAMEDICE_ACL_API aclnnStatus aclDestroyTensor(const aclTensor* tensor);
 SAMEDICE_ACL_API aclnnStatus aclDestroyScalar(const aclScalar* scalar);

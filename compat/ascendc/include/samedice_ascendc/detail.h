@@ -21,7 +21,8 @@ struct Local {
   std::shared_ptr<Buffer> buffer;
   uint64_t lease = 0;  // which AllocTensor of the buffer this came from
   uint64_t first = 0;  // in elements
-  uint64_t element_bytes = 1;
+  uint32_t element_bytes = 1;
+  uint32_t end = 0;  // in bytes from the buffer's start; 0 is the buffer's own end
 };
 
 // A GlobalTensor without its element type.
@@ -50,9 +51,13 @@ void free_tensor(Pool* pool, const Local& tensor) noexcept;
 bool enqueue(Pool* pool, int depth, const Local& tensor) noexcept;
 Local dequeue(Pool* pool) noexcept;
 Local whole_buffer(Pool* pool) noexcept;
+Local part_of_buffer(Pool* pool, int64_t length, uint32_t element_bytes) noexcept;
+Local reinterpret(const Local& tensor, uint32_t element_bytes) noexcept;
 
 uint64_t size(const Local& tensor) noexcept;
+uint64_t size(const Global& tensor) noexcept;
 void* address(const Local& tensor) noexcept;
+void* address(const Local& tensor, int64_t index) noexcept;
 void get_value(const Local& tensor, int64_t index, void* value) noexcept;
 void get_value(const Global& tensor, int64_t index, void* value) noexcept;
 void set_value(const Local& tensor, int64_t index, const void* value) noexcept;

@@ -68,3 +68,6 @@ Status launch(int64_t blocks, void (*kernel)(Parameters...), Arguments... argume
     return ::samedice::ascendc::detail::launch_on_stream(                                   \
         blocks, stream, ::samedice::ascendc::detail::with_arguments(kernel, arguments...)); \
   }
+
+// That function's name.
+#define ACLRT_LAUNCH_KERNEL(kernel) aclrtlaunch_##kernel

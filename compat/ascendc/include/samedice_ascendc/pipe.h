@@ -50,6 +50,13 @@ class TBuf {
     return LocalTensor<T>(samedice::ascendc::detail::whole_buffer(pool_.get()));
   }
 
+  // Its first `length` elements.
+  template <typename T>
+  LocalTensor<T> Get(int64_t length) {
+    return LocalTensor<T>(
+        samedice::ascendc::detail::part_of_buffer(pool_.get(), length, sizeof(T)));
+  }
+
  private:
   friend class TPipe;
   std::shared_ptr<samedice::ascendc::detail::Pool> pool_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "samedice_ascendc/detail.h"
@@ -35,7 +36,20 @@ class LocalTensor {
     samedice::ascendc::detail::set_value(view_, index, &converted);
   }
 
-  // The number of elements from here to the end of the buffer.
+  // The element itself, to read or to write. After a fault it is a spare one.
+  T& operator()(int64_t index) const {
+    void* const element = samedice::ascendc::detail::address(view_, index);
+    static thread_local T spare;
+    return element != nullptr ? *static_cast<T*>(element) : spare;
+  }
+
+  // The same bytes as elements of another type.
+  template <typename Other>
+  LocalTensor<Other> ReinterpretCast() const {
+    return LocalTensor<Other>(samedice::ascendc::detail::reinterpret(view_, sizeof(Other)));
+  }
+
+  // The number of elements from here to the end of the buffer, or of the length asked of a TBuf.
   uint32_t GetSize() const { return static_cast<uint32_t>(samedice::ascendc::detail::size(view_)); }
 
   // Accesses through this pointer are not checked.
@@ -75,6 +89,12 @@ class GlobalTensor {
   void SetValue(int64_t index, T value) const {
     samedice::ascendc::detail::set_value(view_, index, &value);
   }
+
+  // For reading; const, so that an assignment to it does not compile and then do nothing.
+  typename std::add_const<T>::type operator()(int64_t index) const { return GetValue(index); }
+
+  // The number of elements from here on. It is a fault unless SetGlobalBuffer was given a count.
+  uint64_t GetSize() const { return samedice::ascendc::detail::size(view_); }
 
   const samedice::ascendc::detail::Global& untyped() const { return view_; }
 

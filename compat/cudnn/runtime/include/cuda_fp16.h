@@ -24,8 +24,13 @@ struct CudaHalf {
 }  // namespace samedice
 
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA's own names
+#ifdef SAMEDICE_ASCENDC_HALF /* kernel_operator.h came first, and its type serves both */
+typedef half __half;
+#else
+#define SAMEDICE_CUDA_HALF
 typedef samedice::CudaHalf __half;
 typedef samedice::CudaHalf half;
+#endif
 
 static inline half __float2half(float value) { return value; }
 static inline half __float2half_rn(float value) { return value; }
