@@ -1,6 +1,5 @@
 #include <cstring>
 const std::int64_t rows = 2, columns = 3;
-const std::uint64_t step = 0;
 float pointer[6] = {}, values[10][12] = {};
 const void* bytes = pointer;
 const samedice::View x(values[0], {2, 4}), y(values[1], {2, 4});
