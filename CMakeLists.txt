@@ -3,9 +3,9 @@ project(samedice VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Philox random numbers, dropout and cross-entropy at memory speed")
 
 option(SAMEDICE_SHARED "Build libsamedice as a shared library" ON)
-option(SAMEDICE_SIMD "Build the SIMD kernels when Highway's headers are found" ON)
+option(SAMEDICE_SIMD "Build the SIMD kernels (Highway's headers are fetched if none are found)" ON)
 option(SAMEDICE_CUDA "Build the CUDA back end when nvcc is found" ON)
-option(SAMEDICE_COMPAT "Build the ACL, cuDNN and AscendC layers" ON)
+option(SAMEDICE_COMPAT "Build and install the ACL, cuDNN and AscendC layers" ${PROJECT_IS_TOP_LEVEL})
 option(SAMEDICE_PYTHON "Build the Python extension module (pip does this; needs nanobind)" OFF)
 option(SAMEDICE_EXAMPLES "Build the examples" OFF)
 option(SAMEDICE_TESTS "Build the tests (needs GoogleTest)" OFF)
@@ -17,8 +17,13 @@ set(SAMEDICE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,
 set(SAMEDICE_REFERENCE_DIR "${PROJECT_SOURCE_DIR}/../shared" CACHE PATH
     "Vendors' sample programs and published vectors; their tests are skipped where it is absent")
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  else()
+    # For our files alone, and first, so that a level which the parent names overrules it.
+    string(PREPEND CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS_RELEASE} ")
+  endif()
 endif()
 
 include(GNUInstallDirs)
@@ -42,6 +47,9 @@ endif()
 add_subdirectory(src)
 if(SAMEDICE_COMPAT)
   add_subdirectory(compat)
+elseif(NOT PROJECT_IS_TOP_LEVEL)
+  # A parent can still link a layer, and only that one is built.
+  add_subdirectory(compat EXCLUDE_FROM_ALL)
 endif()
 if(SAMEDICE_PYTHON)
   add_subdirectory(python/bindings)

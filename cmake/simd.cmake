@@ -1,3 +1,5 @@
+include(${CMAKE_CURRENT_LIST_DIR}/highway.cmake)
+
 # samedice_add_simd(<library> <source>...)
 # Compiles the sources once for each instruction set of the target architecture, with its settings.
 # Sets SAMEDICE_SIMD_OBJECTS, a global property, to the object libraries.
@@ -5,13 +7,6 @@ function(samedice_add_simd library)
   if(NOT SAMEDICE_SIMD)
     return()
   endif()
-  find_path(SAMEDICE_HIGHWAY_DIR hwy/highway.h DOC "The folder that holds Highway's hwy/")
-  if(NOT SAMEDICE_HIGHWAY_DIR)
-    message(WARNING "Highway's headers were not found, so only the slow plain path is built. "
-                    "Install libhwy-dev, or set SAMEDICE_HIGHWAY_DIR.")
-    return()
-  endif()
-
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
     set(isas avx2 avx512)
     set(family SAMEDICE_SIMD_X86)
@@ -26,10 +21,11 @@ function(samedice_add_simd library)
   # Highway 1.0.3 marks its functions +crypto. The kernels use none of those instructions.
   set(neon_flags -march=armv8-a+crypto)
 
+  samedice_find_highway(highway)
   # Only hwy/ is exposed: its parent may be /usr/include, which would mislead a cross-compiler.
   set(headers ${PROJECT_BINARY_DIR}/highway)
   file(MAKE_DIRECTORY ${headers})
-  file(CREATE_LINK ${SAMEDICE_HIGHWAY_DIR}/hwy ${headers}/hwy SYMBOLIC)
+  file(CREATE_LINK ${highway}/hwy ${headers}/hwy SYMBOLIC)
 
   target_compile_definitions(${library} PRIVATE ${family})
   foreach(isa IN LISTS isas)

@@ -66,8 +66,14 @@ if(PROJECT_IS_TOP_LEVEL AND NOT SAMEDICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME package
            COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DCXX=${CMAKE_CXX_COMPILER}
                    -DLIBDIR=${CMAKE_INSTALL_LIBDIR} -DROOT=${PROJECT_SOURCE_DIR}
-                   -DLAYERS=$<$<BOOL:${SAMEDICE_COMPAT}>:${examples}>
+                   -DCUDA=${SAMEDICE_HAS_CUDA} -DLAYERS=$<$<BOOL:${SAMEDICE_COMPAT}>:${examples}>
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+  if(simd_objects)
+    add_test(NAME package_configure
+             COMMAND ${CMAKE_COMMAND} -DCXX=${CMAKE_CXX_COMPILER} -DROOT=${PROJECT_SOURCE_DIR}
+                     -DHIGHWAY=${PROJECT_BINARY_DIR}/highway
+                     -P ${CMAKE_CURRENT_SOURCE_DIR}/package/configure.cmake)
+  endif()
 endif()
 
 if(SAMEDICE_COMPAT)

@@ -37,7 +37,7 @@ target_link_options(samedice_acl PRIVATE
 set_target_properties(samedice_acl PROPERTIES
   EXPORT_NAME acl OUTPUT_NAME ascendcl INSTALL_RPATH "$ORIGIN/../../.."
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-install(TARGETS samedice_acl EXPORT samedice-targets DESTINATION ${root}/lib64)
+install(TARGETS samedice_acl ${in_package} DESTINATION ${root}/lib64)
 install(DIRECTORY include DESTINATION ${root})
 
 # The vendor's other libraries are links to this one, so that any of them, linked or opened at run

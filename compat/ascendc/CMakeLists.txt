@@ -21,7 +21,7 @@ set_target_properties(samedice_ascendc PROPERTIES
   EXPORT_NAME ascendc SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   INSTALL_RPATH "$ORIGIN/../../.." LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-install(TARGETS samedice_ascendc EXPORT samedice-targets DESTINATION ${root}/lib64)
+install(TARGETS samedice_ascendc ${in_package} DESTINATION ${root}/lib64)
 install(DIRECTORY include DESTINATION ${root})
 set(folder "\${libdir}/samedice/ascendc")
 samedice_install_pkg_config(samedice-ascendc

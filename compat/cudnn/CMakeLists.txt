@@ -28,7 +28,7 @@ function(samedice_add_cuda_library name)
 
   set(link ${CMAKE_CURRENT_BINARY_DIR}/lib${name}.so)
   file(CREATE_LINK lib${target}.so ${link} SYMBOLIC)
-  install(TARGETS ${target} EXPORT samedice-targets DESTINATION ${root}/lib64)
+  install(TARGETS ${target} ${in_package} DESTINATION ${root}/lib64)
   install(FILES ${link} DESTINATION ${root}/lib64 RENAME lib${ARG_LINK}.so)
   install(DIRECTORY ${ARG_HEADERS} DESTINATION ${root})
 endfunction()

@@ -5,7 +5,7 @@ The PyTorch operators are in `samedice.torch`; importing this package does not i
 
 from samedice._cross_entropy import CrossEntropyResult, cross_entropy
 from samedice._dropout import dropout, dropout_add, dropout_backward
-from samedice._info import Info, info, warn_without_simd
+from samedice._info import Info, info
 from samedice._philox import philox
 from samedice._profile import Profile, Shard
 from samedice._random import (
@@ -40,6 +40,3 @@ __all__ = [
     "randperm",
 ]
 __version__ = info()["version"]
-
-warn_without_simd()
-del warn_without_simd

@@ -1,6 +1,5 @@
 """What this build can do on this machine."""
 
-import warnings
 from typing import TypedDict
 
 from samedice import _core
@@ -26,15 +25,3 @@ def info() -> Info:
         say whether those kernels were built.
     """
     return _core.info()
-
-
-def warn_without_simd() -> None:
-    """Say how to get the fast kernels, if this build lacks them."""
-    if not info()["simd"]:
-        warnings.warn(
-            "samedice was built without Highway's headers, so it runs its plain kernels, which are "
-            "several times slower. Install them (apt install libhwy-dev), then reinstall samedice "
-            "with pip's --force-reinstall --no-cache-dir.",
-            RuntimeWarning,
-            stacklevel=2,
-        )

@@ -12,16 +12,18 @@ pip() { "$python" -m pip --disable-pip-version-check --quiet "$@"; }
 # The wheel, with nothing but what it asks for; then beside PyTorch.
 "$python" -m venv --without-pip bare
 pip --python bare/bin/python install --no-compile "$wheel"
-bare/bin/python "$root/tests/package/main_job.py" simd
+bare/bin/python "$root/tests/package/main_job.py"
 bare/bin/samedice info >/dev/null
 pip install --no-deps --target from-wheel "$wheel"
-PYTHONPATH=from-wheel "$python" "$root/tests/package/main_job.py" simd torch
+PYTHONPATH=from-wheel "$python" "$root/tests/package/main_job.py" torch
 
-# The last commit, on a machine where Highway is not to be found.
+# The last commit, on a machine where Highway is not to be found and has to be fetched.
 if [ -e "$root/.git" ]; then
+  hash=$("$root/tests/package/highway_archive.sh" /usr/include highway.tar.gz)
   TMPDIR=$scratch CCACHE_BASEDIR=$scratch pip install --no-deps --no-build-isolation --no-cache-dir \
     --target from-git --config-settings=build-dir=build/wheel \
     --config-settings=cmake.define.{SAMEDICE_WERROR=ON,SAMEDICE_CUDA=OFF,CMAKE_IGNORE_PATH=/usr/include} \
+    --config-settings=cmake.define.SAMEDICE_HIGHWAY_{URL="file://$scratch/highway.tar.gz",SHA256="$hash"} \
     "git+file://$root@$(git -C "$root" rev-parse HEAD)"
   PYTHONPATH=from-git bare/bin/python "$root/tests/package/main_job.py"
   PYTHONPATH=from-git "$python" "$root/tests/package/main_job.py" torch

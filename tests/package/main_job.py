@@ -2,20 +2,19 @@
 
 import importlib.util
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
 
-with warnings.catch_warnings(record=True) as caught:
-    import samedice as sd
+import samedice as sd
 
 has = set(sys.argv[1:])
 assert not Path(sd.__file__).is_relative_to(Path(__file__).parents[2])
 assert (importlib.util.find_spec("torch") is not None) == ("torch" in has)
-assert any("libhwy-dev" in str(each.message) for each in caught) == ("simd" not in has)
+assert sd.info()["cuda"] or "cuda" not in has
 vectors = {"avx2", "asimd"} & set(Path("/proc/cpuinfo").read_text().split())
-assert (sd.info()["isa"] != "plain") == bool("simd" in has and vectors)
+assert (sd.info()["isa"] != "plain") == bool(vectors)
+assert not list(Path(sd.__file__).parents[1].glob("samedice.libs")), "it bundles libraries"
 assert "hwy" not in Path("/proc/self/maps").read_text()
 assert sd.philox(1)[0] == 0x6627E8D5
 

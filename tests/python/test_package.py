@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import oracles
 import samedice as sd
 import samedice.torch as st
-from samedice import _core, _info
+from samedice import _core
 
 
 def run(code, **environment):
@@ -53,10 +54,31 @@ def test_info():
     assert info["cuda"] is (b"softmax_kernel" in Path(_core.__file__).read_bytes())
 
 
-def test_a_build_without_simd_says_how_to_get_it(monkeypatch):
-    monkeypatch.setattr(_core, "info", lambda: {"simd": False})
-    with pytest.warns(RuntimeWarning, match="libhwy-dev"):
-        _info.warn_without_simd()
+@pytest.mark.parametrize("imports", ["samedice, torch", "torch, samedice"])
+def test_threads_are_pytorchs_own(imports):
+    code = f"""if True:
+        import {imports}
+        torch.set_num_threads(3)
+        runtimes = {{line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}}
+        print(samedice.info()["threads"], len(runtimes))
+    """
+    assert run(code) == ["3", "1"]
+
+
+def test_without_libgomp_one_thread_serves_until_a_runtime_is_loaded(tmp_path):
+    (tmp_path / "libgomp.so.1").touch()  # found first, and no library
+    pytorchs = Path(torch.__file__).parent / "lib" / "libgomp.so.1"
+    code = f"""if True:
+        import ctypes, os, numpy as np, samedice as sd
+        x = np.ones(1 << 22, "f4")
+        alone = sd.dropout(x, 0.5, seed=1)[1]
+        print(sd.info()["threads"])
+        ctypes.CDLL("{pytorchs}", ctypes.RTLD_GLOBAL)
+        before = len(os.listdir("/proc/self/task"))
+        assert (sd.dropout(x, 0.5, seed=1)[1] == alone).all()
+        print(sd.info()["threads"], len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run(code, LD_LIBRARY_PATH=str(tmp_path), OMP_NUM_THREADS="3") == ["1", "3", "2"]
 
 
 @pytest.mark.parametrize(("isa", "threads"), [("plain", "1"), ("avx2", "3"), ("avx512", "2")])
