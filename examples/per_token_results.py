@@ -13,7 +13,7 @@ def main() -> None:
     """Print the loss of each step, then each token's log-probability and entropy."""
     torch.manual_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
-    model = st.fuse_causal_lm(transformers.AutoModelForCausalLM.from_pretrained(NAME))
+    model = st.fuse(transformers.AutoModelForCausalLM.from_pretrained(NAME))
     tokens = tokenizer(TEXT, return_tensors="pt")["input_ids"]
 
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)

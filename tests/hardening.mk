@@ -27,3 +27,8 @@ test-large: $(PYTHON_PACKAGE)
 freeze: $(PYTHON_PACKAGE) build-tests
 	$(call build,test,freeze_symbols)
 	$(VENV)/bin/python tests/python/frozen.py
+
+# A tiny model of every language model class in transformers, fused and not.
+.PHONY: test-models
+test-models: $(PYTHON_PACKAGE)
+	$(VENV)/bin/python tests/python/sweep_models.py

@@ -77,7 +77,9 @@ def test_trainer(kind, smoothing, fused, tmp_path):
         return trainer_for(fuse(own), tmp_path, **options)
 
     calls = assert_same(make, fused)
-    assert (calls["rows_backward"], calls["summarize_rows"]) == (8, 9)  # and one for evaluation
+    # With smoothing, a model gets no labels, and only its trainer knows that it wants a loss.
+    evaluations = int(fused == "trainer" or not smoothing)
+    assert (calls["rows_backward"], calls["summarize_rows"]) == (8, 8 + evaluations)
 
 
 def test_metrics_and_a_loss_of_ones_own(tmp_path):
@@ -132,7 +134,7 @@ def trl_trainer(name, fuse, folder, adapter=None, **options):
     [
         ("SFT", "trainer", {"gradient_accumulation_steps": 2}),
         ("SFT", "model", {"packing": True, "max_length": 12}),
-        ("SFT", "model", {"adapter": peft.LoraConfig(init_lora_weights=False), "loss_type": "dft"}),
+        ("SFT", "model", {"adapter": peft.LoraConfig(init_lora_weights=False)}),
         ("DPO", "trainer", {"use_weighting": True}),
         ("DPO", "model", {"adapter": peft.LoraConfig(init_lora_weights=False)}),
         ("KTO", "trainer", {}),

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import samedice.torch as st
 from samedice.torch._base import internals
+from stored import Bigram
 
 SOURCE = Path(internals.__file__)
 
@@ -58,6 +59,7 @@ def recomputed(block):
 FEATURES = {
     "operators": operators,
     "fused": lambda x: st.linear_cross_entropy(x, x, torch.arange(4)),
+    "fuse": lambda x: st.fuse(Bigram())(torch.arange(4)[None]).logits.sin().sum() + x,
     "in place": lambda x: st.dropout(x * 2, inplace=True),
     "generator": lambda x: st.dropout(x, generator=torch.Generator().manual_seed(1)),
     "accelerate": recomputed(st.accelerate),
@@ -72,6 +74,7 @@ def outcome(feature):
     return out.detach(), *torch.autograd.grad(out.sum(), x)
 
 
+@pytest.mark.filterwarnings("ignore:samedice")
 @pytest.mark.parametrize("name", sorted(private_attributes(ast.parse(SOURCE.read_text())) - {"_C"}))
 def test_without_one_name(name, monkeypatch):
     expected = {feature: outcome(feature) for feature in FEATURES}
