@@ -96,6 +96,7 @@ set(cuda_sources
   cuda/device.cc
   cuda/linear_cross_entropy.cc
   cuda/softmax_layout.cc
+  cuda/tuning.cc
 )
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM cuda_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

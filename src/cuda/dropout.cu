@@ -45,14 +45,7 @@ struct Group {
     for (int k = 0; k < size; k += Packet<T>::size) {
       const RawPacket packet = *from++;
       SAMEDICE_UNROLL
-      for (int i = 0; i < Packet<T>::size; ++i) {
-        // A cast would have each half wait for Philox in a register of its own.
-        if constexpr (sizeof(T) == 2) {
-          values[k + i] = widen(T{static_cast<std::uint16_t>(packet.values[i / 2] >> i % 2 * 16)});
-        } else {
-          values[k + i] = math::bit_cast<Packet<T>>(packet).values[i];
-        }
-      }
+      for (int i = 0; i < Packet<T>::size; ++i) values[k + i] = element_of<T>(packet, i);
     }
   }
 

@@ -75,11 +75,14 @@ SAMEDICE_DEVICE std::byte* shared_memory() {
   return reinterpret_cast<std::byte*>(samedice_shared);
 }
 
+SAMEDICE_DEVICE unsigned shared_address(const void* shared) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(shared));
+}
+
 // Starts a copy of 16 bytes that bypasses the registers. wait_for_copies() ends this thread's.
 SAMEDICE_DEVICE void copy_to_shared(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(to))),
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
                "l"(__cvta_generic_to_global(from))
                : "memory");
 #else
@@ -94,28 +97,73 @@ SAMEDICE_DEVICE void wait_for_copies() {
 }
 
 // ---- Clusters of neighbouring blocks, where Queue::has_clusters() says so
+//
+// Blocks talk only through mailboxes. Any other way needs a release at the cluster's scope, which
+// becomes a barrier on all of the device's memory.
 
+#define SAMEDICE_HAS_MAILBOXES (__CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010)
+
+// For one thread. The mailbox is in shared memory, and serves once, for exactly so many bytes.
+SAMEDICE_DEVICE void open_mailbox([[maybe_unused]] std::uint64_t* mailbox,
+                                  [[maybe_unused]] int bytes) {
+#if SAMEDICE_HAS_MAILBOXES
+  asm volatile(
+      "mbarrier.init.shared::cta.b64 [%0], 1;\n"
+      "fence.mbarrier_init.release.cluster;\n"
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+      :
+      : "r"(shared_address(mailbox)), "r"(bytes)
+      : "memory");
+#endif
+}
+
+// Every thread calls these in turn. After them all blocks have started, and the mailboxes that
+// were opened before are open to all. Nothing else becomes visible.
 SAMEDICE_DEVICE void arrive_at_cluster() {
-#if __CUDA_ARCH__ >= 900
-  __cluster_barrier_arrive();
+#if SAMEDICE_HAS_MAILBOXES
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
-
-// Until every thread of the cluster has arrived. What they wrote before that is then visible.
 SAMEDICE_DEVICE void wait_for_cluster() {
-#if __CUDA_ARCH__ >= 900
-  __cluster_barrier_wait();
+#if SAMEDICE_HAS_MAILBOXES
+  asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
-// What another block of the cluster, which must still be running, has at this place.
+// Stores 16 bytes at the same place in the shared memory of block `rank`, whose mailbox then
+// counts them. That count is a release, and wait_for_mail() is its acquire.
 template <class T>
-SAMEDICE_DEVICE T load_from_peer(const T* shared, [[maybe_unused]] int rank) {
-#if __CUDA_ARCH__ >= 900
-  return *static_cast<const T*>(__cluster_map_shared_rank(shared, rank));
-#else
-  return *shared;
+SAMEDICE_DEVICE void send([[maybe_unused]] int rank, [[maybe_unused]] T* to, const T& value,
+                          [[maybe_unused]] std::uint64_t* mailbox) {
+  [[maybe_unused]] const auto words = math::bit_cast<uint4>(value);
+#if SAMEDICE_HAS_MAILBOXES
+  asm volatile(
+      "{ .reg .b32 to, box;\n"
+      "mapa.shared::cluster.u32 to, %0, %2;\n"
+      "mapa.shared::cluster.u32 box, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+      " [to], {%3, %4, %5, %6}, [box]; }"
+      :
+      : "r"(shared_address(to)), "r"(shared_address(mailbox)), "r"(rank), "r"(words.x),
+        "r"(words.y), "r"(words.z), "r"(words.w)
+      : "memory");
 #endif
+}
+
+// Until all the bytes have arrived. A block must not end before that.
+SAMEDICE_DEVICE void wait_for_mail([[maybe_unused]] std::uint64_t* mailbox) {
+  for (unsigned arrived = 0; arrived == 0;) {
+    arrived = 1;
+#if SAMEDICE_HAS_MAILBOXES
+    asm volatile(
+        "{ .reg .pred p;\n"
+        "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0;\n"
+        "selp.u32 %0, 1, 0, p; }"
+        : "=r"(arrived)
+        : "r"(shared_address(mailbox))
+        : "memory");
+#endif
+  }
 }
 
 // ---- Arithmetic

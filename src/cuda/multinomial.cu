@@ -150,8 +150,8 @@ void multinomial(const plan::Multinomial& plan, const Cuda& where) {
   plan::Random noise = plan.noise;
   noise.out.data = where.workspace.data();
   const std::int64_t wanted = std::max(plan.classes(), plan.samples()) / 4;
-  const int threads = static_cast<int>(
-      std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(wanted, warp_lanes, most_threads)));
+  const int threads = static_cast<int>(std::bit_ceil<std::uint64_t>(
+      std::clamp<std::int64_t>(wanted, warp_lanes, tuning().threads_up_to(most_threads))));
   Rows call{plan.weights.data,
             plan.weights.dtype,
             plan.weights.strides[0],

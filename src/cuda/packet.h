@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/intrinsics.h"
 #include "plan/dtypes.h"
@@ -56,13 +57,26 @@ SAMEDICE_DEVICE RawPacket packet_across(RawPacket low, const RawPacket& high, un
 // The packet that starts at any element of `shared`, which is aligned and has a packet of slack.
 // Two wide reads and some shifts cost less than narrow ones, which would meet in the same banks.
 template <class T>
-SAMEDICE_DEVICE Packet<T> packet_from(const T* shared, int first) {
+SAMEDICE_DEVICE RawPacket packet_from(const T* shared, int first) {
   const unsigned bytes = first * sizeof(T);
   const RawPacket* at = reinterpret_cast<const RawPacket*>(shared) + bytes / 16;
   const RawPacket low = at[0];
-  if (bytes % 16 == 0) return math::bit_cast<Packet<T>>(low);
+  if (bytes % 16 == 0) return low;
   const RawPacket high = at[1];
-  return math::bit_cast<Packet<T>>(packet_across(low, high, bytes % 16));
+  return packet_across(low, high, bytes % 16);
+}
+
+// Element i, widened. A cast would first move each half of a word to a register of its own.
+template <class T>
+SAMEDICE_DEVICE plan::RealFor<T> element_of(const RawPacket& packet, int i) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const std::uint32_t pair = packet.values[i / 2];
+    return math::bit_cast<float>(i % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
+  } else if constexpr (sizeof(T) == 2) {
+    return widen(T{static_cast<std::uint16_t>(packet.values[i / 2] >> i % 2 * 16)});
+  } else {
+    return math::bit_cast<Packet<T>>(packet).values[i];
+  }
 }
 
 // NaN only if all of them are.

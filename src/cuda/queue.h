@@ -38,30 +38,54 @@ class Queue {
   }
 
   // The device must have them, and this kernel must have been compiled for such a device.
+  // Mailboxes came with CUDA 12.1.
   template <class Parameters>
   bool has_clusters(void (*kernel)(Parameters)) const {
-    if (attribute(device_, cudaDevAttrClusterLaunch) == 0) return false;
+    if (CUDART_VERSION < 12010 || attribute(device_, cudaDevAttrClusterLaunch) == 0) return false;
     cudaFuncAttributes compiled{};
     require(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
     return compiled.ptxVersion >= 90;
+  }
+
+  // Whether the grid's clusters fit. Not every device takes more than 8 blocks, nor every part of
+  // a divided one as many.
+  template <class Parameters>
+  bool has_room(void (*kernel)(Parameters), const Grid& grid) const {
+    if (grid.blocks == 0) return true;
+    cudaLaunchAttribute cluster{};
+    const cudaLaunchConfig_t config = configure(grid, cluster);
+    int clusters = 0;
+    if (allow(kernel, grid) == cudaSuccess &&
+        cudaOccupancyMaxActiveClusters(&clusters, kernel, &config) == cudaSuccess) {
+      return clusters > 0;
+    }
+    cudaGetLastError();  // or a later call would report it
+    return false;
   }
 
   template <class Parameters>
   void launch(void (*kernel)(Parameters), const Grid& grid, const Parameters& parameters) const {
     static_assert(sizeof(Parameters) <= 4096);
     if (grid.blocks == 0) return;
-    if (grid.shared_bytes > 48 * 1024) {
-      // Always the same value, so that two threads cannot undo each other's.
-      require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   most_shared_bytes()),
-              "asking for shared memory");
-    }
+    require(allow(kernel, grid), "asking for shared memory or a large cluster");
     cudaLaunchAttribute cluster{};
     const cudaLaunchConfig_t config = configure(grid, cluster);
     require(cudaLaunchKernelEx(&config, kernel, parameters), "launching a kernel");
   }
 
  private:
+  // Always the same values, so that two threads cannot undo each other's.
+  template <class Parameters>
+  cudaError_t allow(void (*kernel)(Parameters), const Grid& grid) const {
+    cudaError_t status = cudaSuccess;
+    if (grid.shared_bytes > 48 * 1024) {
+      status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    most_shared_bytes());
+    }
+    if (status != cudaSuccess || grid.cluster <= 8) return status;
+    return cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  }
+
   cudaLaunchConfig_t configure(const Grid& grid, cudaLaunchAttribute& cluster) const {
     if (grid.blocks > INT32_MAX) {
       throw Error(Error::Kind::value, "samedice: a tensor needs " + std::to_string(grid.blocks) +

@@ -1,6 +1,7 @@
 // What an operator makes of one row's summary: its results, and the form of its gradient.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cuda/tallies.h"
@@ -32,6 +33,10 @@ class RowOperator {
              plan.outputs.log_prob, plan.outputs.entropy, plan.outputs.lse, plan.outputs.argmax}) {}
 
   const math::LossScale& scale() const { return scale_; }
+  bool has_outputs() const {
+    return std::any_of(tensors_ + outputs, tensors_ + tensor_count,
+                       [](const Tensor& tensor) { return tensor.data != nullptr; });
+  }
 
   // Stores the row's results, and adds it to `tallied`.
   SAMEDICE_DEVICE void publish(std::int64_t row, const math::Softmax& softmax, std::int64_t target,
@@ -66,9 +71,13 @@ class RowOperator {
     }
   }
 
-  // For a row that is neither ignored nor bad.
-  SAMEDICE_DEVICE math::GradientForm gradient(std::int64_t row, const math::Softmax& softmax,
-                                              double weight) const {
+  // The gradients that arrive at token statistics' three results. For the loss: those at its two
+  // undivided terms, and the known lse.
+  struct Upstream {
+    double first, second, third;
+  };
+
+  SAMEDICE_DEVICE Upstream upstream(std::int64_t row) const {
     double first = is_loss_ ? 1 : 0, second = 0, third = 0;
     SAMEDICE_UNROLL_BY(1)
     for (int k = 0; k < 3; ++k) {
@@ -79,13 +88,20 @@ class RowOperator {
       second = k == 1 ? value : second;
       third = k == 2 ? value : third;
     }
-    if (!is_loss_) return math::token_stats_gradient(softmax.summary, first, second, third);
+    if (!is_loss_) return {first, second, third};
     const math::LossScale scale = with_totals(scale_, totals_);
+    if (scale.z_factor != 0)
+      second = scale.z_upstream(first, second) * (applied_scale_ / scale.z_divisor);
+    return {first * (applied_scale_ / scale.loss_divisor), second, third};
+  }
+
+  SAMEDICE_DEVICE math::GradientForm gradient(const Upstream& up, const math::Softmax& softmax,
+                                              double weight) const {
+    if (!is_loss_)
+      return math::token_stats_gradient(softmax.summary, up.first, up.second, up.third);
     // Log-probabilities have an lse of 0, so the known one adds in.
     return math::row_gradient(softmax.summary.spread_mass, unsmoothed_ * weight,
-                              softmax.lse() + third, scale.z_factor,
-                              first * (applied_scale_ / scale.loss_divisor),
-                              scale.z_upstream(first, second) * (applied_scale_ / scale.z_divisor));
+                              softmax.lse() + up.third, scale_.z_factor, up.first, up.second);
   }
 
  private:

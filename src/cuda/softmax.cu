@@ -5,28 +5,44 @@
 namespace samedice::cuda {
 namespace {
 
-// 80 registers, so that three blocks of 256 threads share a processor; a general one may take 128.
+// 80 registers, or 128 for a general one.
 template <class T, bool general>
-SAMEDICE_KERNEL(general ? SoftmaxLayout::most_threads : 3 * 256, 1)
+SAMEDICE_KERNEL(SoftmaxLayout::most_threads, general ? 2 : 3)
 void softmax_kernel(SAMEDICE_CONSTANT SoftmaxPass pass) {
   SoftmaxBlock<T, general>(pass).run();
 }
 
 struct Merging {
-  const RowSummary* parts;
-  RowSummary* merged;
-  std::int64_t per_row;
+  SoftmaxPass pass;
+  RowSummary* merged;  // if a second pass needs them
 };
 
-// A warp for each row.
-SAMEDICE_KERNEL(warp_lanes, 16) void merge_parts_kernel(SAMEDICE_CONSTANT Merging merging) {
+// A warp merges a row's parts, to the same bits as a cluster would, and stores the row's results.
+template <class Real>
+SAMEDICE_KERNEL(warp_lanes, 16)
+void merge_parts_kernel(SAMEDICE_CONSTANT Merging merging) {
+  const SoftmaxPass& pass = merging.pass;
+  const std::int64_t row = block_index(), parts = pass.layout.parts;
+  RowEnd<Real> end(pass, row);
+  if (thread_index() == 0) end.read(pass.targets.of(row), false);
   RowSummary summary;
-  for (std::int64_t part = thread_index(); part < merging.per_row; part += warp_lanes) {
-    summary = math::merge_summaries(
-        summary, load_summary(merging.parts + block_index() * merging.per_row + part));
+  SAMEDICE_UNROLL_BY(1)
+  for (std::int64_t part = thread_index(); part < parts; part += warp_lanes) {
+    const RowSummary next = load_summary(pass.part_summaries + row * parts + part);
+    summary = part < warp_lanes ? next : math::merge_summaries(summary, next);
   }
-  summary = merge_lanes(summary, warp_lanes);
-  if (thread_index() == 0) store_summary(merging.merged + block_index(), summary);
+  summary = merge_lanes<Real>(summary, pass.layout.part_lanes,
+                              {pass.spread_unit != 0, pass.entropy, pass.argmax});
+
+  auto* const tallied = reinterpret_cast<Tallied*>(shared_memory());
+  if (thread_index() == 0) {
+    if (merging.merged != nullptr) store_summary(merging.merged + row, summary);
+    Tallied mine{};
+    end.publish(end.softmax(summary), mine);
+    *tallied = mine;
+  }
+  sync_warp();
+  pass.tallies.store_block(tallied, 1, row);
 }
 
 struct Needs {
@@ -47,22 +63,20 @@ class Launcher {
 
   void run(const RowOperator& op, const Needs& needs, const Conclusion& conclusion) const {
     const DeviceLimits device{queue.sm_count(), queue.most_shared_bytes(),
-                              queue.has_clusters(softmax_kernel<float, false>)};
+                              queue.has_clusters(softmax_kernel<float, false>), tuning()};
     SoftmaxPass pass = pass_for(plan_, op, needs, device);
-    if (pass.layout.parts > 1 && !pass.layout.clustered && plan_.given.empty()) {
-      // The row does not fit on chip, so its parts meet in memory, and it is read again.
-      pass.part_summaries = at<RowSummary>(workspace_.parts);
-      launch(pass, plan_);
-      auto* merged = at<RowSummary>(workspace_.merged);
-      queue.launch(merge_parts_kernel, {pass.layout.rows, warp_lanes},
-                   {pass.part_summaries, merged, pass.layout.parts});
-      plan::Softmax second = plan_;
-      second.given = {merged, static_cast<std::size_t>(pass.layout.rows)};
-      if (!second.grad && !second.log_probs) second.logits.reset();
-      pass = pass_for(second, op, needs, device);
-      return finish(pass, second, conclusion);
+    const SoftmaxLayout& layout = pass.layout;
+    pass.tallies = {conclusion.wanted(), tallies(), layout.blocks() / layout.parts};
+    pass.publishes = pass.tallies.wanted != 0 || pass.summaries != nullptr || op.has_outputs();
+    // A block that writes nothing need not wait for the others, and makes room at once.
+    pass.clustered =
+        layout.may_cluster && writes() && queue.has_room(kernel_for(pass), grid_for(layout, true));
+    if (layout.parts == 1 || pass.clustered || pass.given != nullptr) {
+      launch(pass);
+    } else {
+      meet_in_memory(pass, needs, device);
     }
-    finish(pass, plan_, conclusion);
+    conclude(queue, pass.tallies, conclusion);
   }
 
   const Queue queue;
@@ -114,23 +128,42 @@ class Launcher {
     return pass;
   }
 
-  void launch(const SoftmaxPass& pass, const plan::Softmax& plan) const {
-    const SoftmaxLayout& layout = pass.layout;
-    const bool general = plan.transform.cap != 0 || plan.probabilities || pass.weighted ||
+  bool writes() const { return plan_.grad || plan_.log_probs; }
+
+  using Kernel = void (*)(SoftmaxPass);
+  Kernel kernel_for(const SoftmaxPass& pass) const {
+    const bool general = plan_.transform.cap != 0 || plan_.probabilities || pass.weighted ||
                          pass.entropy || pass.argmax;
-    const Grid grid{layout.blocks(), layout.threads, layout.shared_bytes,
-                    layout.clustered ? static_cast<int>(layout.parts) : 1};
-    plan::visit_floating(plan.logits ? plan.logits->dtype : DType::f32, [&]<class T>(T) {
+    Kernel kernel = nullptr;
+    plan::visit_floating(kernel_dtype(plan_), [&]<class T>(T) {
       // f64 is bound by arithmetic anyway, and has one kernel.
       constexpr bool always = sizeof(T) == 8;
-      queue.launch(general ? softmax_kernel<T, true> : softmax_kernel<T, always>, grid, pass);
+      kernel = general ? softmax_kernel<T, true> : softmax_kernel<T, always>;
     });
+    return kernel;
   }
 
-  void finish(SoftmaxPass& pass, const plan::Softmax& plan, const Conclusion& conclusion) const {
-    pass.tallies = {conclusion.wanted(), tallies(), pass.layout.blocks() / pass.layout.parts};
-    launch(pass, plan);
-    conclude(queue, pass.tallies, conclusion);
+  static Grid grid_for(const SoftmaxLayout& layout, bool clustered) {
+    return {layout.blocks(), layout.threads, layout.shared_bytes,
+            clustered ? static_cast<int>(layout.parts) : 1};
+  }
+
+  void launch(const SoftmaxPass& pass) const {
+    queue.launch(kernel_for(pass), grid_for(pass.layout, pass.clustered), pass);
+  }
+
+  // The parts' summaries go through the workspace, and the logits are read again for any writing.
+  void meet_in_memory(SoftmaxPass pass, const Needs& needs, const DeviceLimits& device) const {
+    pass.part_summaries = at<RowSummary>(workspace_.parts);
+    launch(pass);
+    RowSummary* const merged = writes() ? at<RowSummary>(workspace_.merged) : nullptr;
+    const bool wide = kernel_dtype(plan_) == DType::f64;
+    queue.launch(wide ? merge_parts_kernel<double> : merge_parts_kernel<float>,
+                 {pass.layout.rows, warp_lanes, sizeof(Tallied)}, {pass, merged});
+    if (!writes()) return;
+    plan::Softmax second = plan_;
+    second.given = {merged, static_cast<std::size_t>(pass.layout.rows)};
+    launch(pass_for(second, pass.op, needs, device));
   }
 
   const plan::Softmax& plan_;

@@ -7,8 +7,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "cuda/row_summary.h"
-#include "cuda/softmax_pass.h"
+#include "cuda/row_end.h"
 
 namespace samedice::cuda {
 
@@ -32,20 +31,19 @@ class SoftmaxBlock {
   }
 
   SAMEDICE_DEVICE void run() const {
+    if (pass_.clustered) SummaryExchange(layout_).open();
     // Thread r looks after row r.
     const bool has_row = thread_index() < tile_.rows;
     const std::int64_t target = has_row ? find_row() : math::target_is_ignored;
     sync_block();
-    load_tile();
-    sync_block();
+    start_loading();
+    const bool differentiates = pass_.data[of_grad] != nullptr;
+    RowEnd<Real> end(pass_, first_row() + thread_index());
+    if (has_row && pass_.part_summaries == nullptr) end.read(target, differentiates);
 
     RowSummary summary;
     if (pass_.given == nullptr) {
-      find_maxima();
-      sync_block();
-      find_sums();
-      sync_block();
-      if (has_row) summary = summary_of(thread_index());
+      summary = summarize();
     } else if (has_row) {
       summary = load_summary(pass_.given + first_row() + thread_index());
     }
@@ -53,20 +51,34 @@ class SoftmaxBlock {
       if (has_row) store_summary(pass_.part_summaries + block_index(), summary);
       return;
     }
-    if (layout_.clustered) summary = merge_cluster(summary);
+    // Said here, this frees the registers that would carry the two.
+    if (!general) summary.entropy_sum = 0, summary.argmax = -1;
 
-    const int row_warps = math::ceil_div(tile_.rows, warp_lanes);
-    if (thread_index() < row_warps * warp_lanes) {
-      Tallied tallied{};
-      if (has_row) finish_row(summary, target, tallied);
-      pass_.tallies.sum_warp(tallied, shared<Tallied>(layout_.tallies));
+    math::Softmax softmax{};
+    if (has_row) {
+      softmax = end.softmax(summary);
+      Terms& to = terms(thread_index());
+      to.max = static_cast<Real>(softmax.summary.max);
+      to.log_sum = static_cast<Real>(softmax.log_sum);
+      if (differentiates) to.factors = end.factors(softmax);
     }
+    // With given summaries, the tile has been on its way until now.
+    wait_for_copies();
     sync_block();
-    if (part_ == 0) pass_.tallies.store_block(shared<Tallied>(layout_.tallies), row_warps, group_);
+
+    // The other warps are already writing.
+    const bool publishes = pass_.publishes && part_ == 0;
+    const int row_warps = math::ceil_div(tile_.rows, warp_lanes);
+    if (publishes && thread_index() < row_warps * warp_lanes) {
+      Tallied tallied{};
+      if (has_row) end.publish(softmax, tallied);
+      pass_.tallies.sum_warp(tallied, shared<Tallied>(layout_.tallies), layout_.row_lanes);
+    }
     if (pass_.data[of_log_probs] != nullptr) write<of_log_probs>();
-    if (pass_.data[of_grad] != nullptr) write<of_grad>();
-    // Shared memory must outlive the other blocks' reads of it.
-    if (layout_.clustered) wait_for_cluster();
+    if (differentiates) write<of_grad>();
+    if (!publishes || pass_.tallies.wanted == 0) return;
+    sync_block();
+    pass_.tallies.store_block(shared<Tallied>(layout_.tallies), row_warps, group_);
   }
 
  private:
@@ -90,6 +102,11 @@ class SoftmaxBlock {
   }
   SAMEDICE_DEVICE T* address(RowTensor tensor, int r) const {
     return static_cast<T*>(pass_.data[tensor]) + places(r).offsets[tensor];
+  }
+  template <class Visit>
+  SAMEDICE_DEVICE void for_each_run(RowTensor tensor, Visit visit) const {
+    pass_.order[tensor].for_each_run(
+        tile_, [&](int r) { return address(tensor, r); }, visit);
   }
   SAMEDICE_DEVICE bool is_read(int r) const {
     return terms(r).target >= math::target_is_soft || pass_.every_row;
@@ -153,11 +170,21 @@ class SoftmaxBlock {
     return target;
   }
 
-  SAMEDICE_DEVICE void load_tile() const {
-    pass_.order[of_logits].for_each(
-        tile_, [&](int r) { return address(of_logits, r); }, [&](int r) { return is_read(r); },
-        [&](int r, int c, const T* from) { copy_to_shared(logits() + terms(r).start + c, from); },
-        [&](int r, int c, const T* from) { logits()[terms(r).start + c] = load(from); });
+  SAMEDICE_DEVICE void start_loading() const {
+    if (const TileOrder& order = pass_.order[of_logits]; order.stride() == 1) {
+      for_each_run(of_logits, [&](const Run<T>& run) {
+        if (!order.touching() && !is_read(run.row)) return;
+        // Rows that touch in memory touch in the tile too.
+        T* const to = logits() + terms(run.row).start;
+        run.for_packets([&](int i) { copy_to_shared(to + i, run.first + i); });
+        run.for_singles([&](int i) { to[i] = load(run.first + i); });
+      });
+    } else {
+      order.for_each_cell(tile_, [&](int r, int c) {
+        if (is_read(r))
+          logits()[terms(r).start + c] = load(address(of_logits, r) + c * order.stride());
+      });
+    }
     if (general && pass_.data[of_probabilities] != nullptr) {
       const TileOrder& order = pass_.order[of_probabilities];
       order.for_each_cell(tile_, [&](int r, int c) {
@@ -168,7 +195,6 @@ class SoftmaxBlock {
                        weight(c);
       });
     }
-    wait_for_copies();
   }
 
   // ---- Summaries
@@ -216,18 +242,24 @@ class SoftmaxBlock {
     return max;
   }
 
-  // Calls visit(class, logit) for a thread's share: a packet's worth at a time, then the rest.
-  template <class Visit>
-  SAMEDICE_DEVICE void for_own_classes(int start, int classes, int lane, Visit visit) const {
+  // Adds up term(class, logit) over a thread's share: a packet's worth at a time, then the rest.
+  template <class Term>
+  SAMEDICE_DEVICE Real sum_own_classes(int start, int classes, int lane, Term term) const {
     const int whole = classes / size * size;
+    Real sum = 0;
     SAMEDICE_UNROLL_BY(1)
     for (int c = lane * size; c < whole; c += layout_.team * size) {
-      const Packet<T> packet = packet_from(logits(), start + c);
+      const RawPacket packet = packet_from(logits(), start + c);
+      // Apart from the running sum, next to which small terms would vanish.
+      Real some = term(c, element_of<T>(packet, 0));
       SAMEDICE_UNROLL
-      for (int i = 0; i < size; ++i) visit(c + i, widen(packet.values[i]));
+      for (int i = 1; i < size; ++i) some += term(c + i, element_of<T>(packet, i));
+      sum += some;
     }
     SAMEDICE_UNROLL_BY(1)
-    for (int c = whole + lane; c < classes; c += layout_.team) visit(c, widen(logits()[start + c]));
+    for (int c = whole + lane; c < classes; c += layout_.team)
+      sum += term(c, widen(logits()[start + c]));
+    return sum;
   }
 
   SAMEDICE_DEVICE void find_sums() const {
@@ -235,10 +267,9 @@ class SoftmaxBlock {
       const Real largest = largest_logit(r);
       const Real shift = math::shift_for(transformed(largest));
       RowSums<Real> sum{0, 0, 0, 0, 0, INT_MAX};
-      for_own_classes(start, classes, lane, [&](int c, Real logit) {
+      sum.exp = sum_own_classes(start, classes, lane, [&](int c, Real logit) {
         const Real d = transformed(logit) - shift;
         const Real e = exp(d);
-        sum.exp += e;
         if constexpr (general) {
           const Real a = mass(r, c);
           sum.mass += a;
@@ -248,6 +279,7 @@ class SoftmaxBlock {
         } else {
           sum.spread += d;
         }
+        return e;
       });
       sum.exp = sum_lanes(sum.exp, team_lanes());
       if (pass_.spread_unit != 0) sum.spread = sum_lanes(sum.spread, team_lanes());
@@ -295,46 +327,31 @@ class SoftmaxBlock {
     return summary;
   }
 
-  // Every block merges the same parts in the same order, and so has the same bits.
-  SAMEDICE_DEVICE RowSummary merge_cluster(const RowSummary& mine) const {
-    if (thread_index() == 0) *shared<RowSummary>(layout_.summary) = mine;
-    arrive_at_cluster();
-    wait_for_cluster();
-    RowSummary summary;
-    if (thread_index() < layout_.parts)
-      summary = load_from_peer(shared<RowSummary>(layout_.summary), thread_index());
-    if (thread_index() < warp_lanes)
-      summary = merge_lanes(summary, static_cast<int>(layout_.parts));
-    arrive_at_cluster();
-    return summary;
-  }
+  // Thread r gets the summary of row r: of the whole row in a cluster, and else of the tile's part.
+  SAMEDICE_DEVICE RowSummary summarize() const {
+    wait_for_copies();
+    sync_block();
+    find_maxima();
+    sync_block();
+    find_sums();
+    if (pass_.clustered) SummaryExchange::wait_until_all_are_open();
+    sync_block();
 
-  SAMEDICE_DEVICE void finish_row(RowSummary summary, std::int64_t target, Tallied& tallied) const {
-    const std::int64_t row = first_row() + thread_index();
-    const bool counts = target >= math::target_is_soft;
-    // Said here, this frees the registers that would carry the two.
-    if (!general) summary.entropy_sum = 0, summary.argmax = -1;
-    if (pass_.summaries != nullptr && part_ == 0)
-      store_summary(pass_.summaries + row, counts ? summary : RowSummary{});
-    if (pass_.normalized) summary.max = 0, summary.sum_exp = 1;
-    const math::Softmax softmax{summary, std::log(summary.sum_exp)};
-    const auto target_weight = pass_.targets.weight<double>(target);
-    Terms& to = terms(thread_index());
-    to.max = static_cast<Real>(summary.max);
-    to.log_sum = static_cast<Real>(softmax.log_sum);
-    if (counts && pass_.data[of_grad] != nullptr) {
-      to.factors =
-          math::gradient_factors<Real>(pass_.op.gradient(row, softmax, target_weight),
-                                       summary.sum_exp, pass_.spread_unit, pass_.logit_scale);
-    }
-    if (part_ == 0) pass_.op.publish(row, softmax, target, target_weight, tallied);
+    RowSummary summary;
+    if (thread_index() >= (pass_.clustered ? warp_lanes : tile_.rows)) return summary;
+    summary = summary_of(pass_.clustered ? 0 : thread_index());
+    if (!pass_.clustered) return summary;
+    // Every block merges the same parts in the same order, and so has the same bits.
+    return merge_lanes<Real>(
+        SummaryExchange(layout_).swap(summary, part_), layout_.part_lanes,
+        {pass_.spread_unit != 0, general && pass_.entropy, general && pass_.argmax});
   }
 
   // ---- Writing
 
   template <RowTensor output>
-  SAMEDICE_DEVICE Real value(const Terms& row, Real mass, bool is_target, T x) const {
-    const Real z = transformed(widen(x));
+  SAMEDICE_DEVICE Real value(const Terms& row, Real mass, bool is_target, Real x) const {
+    const Real z = transformed(x);
     if (output == of_log_probs) return (z - row.max) - row.log_sum;
     const Real d = z - math::shift_for(row.max);
     const Real e = exp(d);
@@ -355,7 +372,17 @@ class SoftmaxBlock {
   SAMEDICE_DEVICE Real value_at(int r, int c) const {
     const Terms& row = terms(r);
     if (is_blank<output>(row)) return row.target == math::target_is_ignored ? 0 : NAN;
-    return value<output>(row, mass(r, c), c == row.target, logits()[row.start + c]);
+    return value<output>(row, mass(r, c), c == row.target, widen(logits()[row.start + c]));
+  }
+
+  // For a packet that lies within a row which is not blank.
+  template <RowTensor output>
+  SAMEDICE_DEVICE void packet_values(const Terms& row, int r, int c, Real* values) const {
+    const RawPacket packet = packet_from(logits(), row.start + c);
+    const int target = row.target - c;
+    SAMEDICE_UNROLL
+    for (int i = 0; i < size; ++i)
+      values[i] = value<output>(row, mass(r, c + i), i == target, element_of<T>(packet, i));
   }
 
   template <RowTensor output>
@@ -363,11 +390,7 @@ class SoftmaxBlock {
     Real values[size] = {};
     const Terms row = terms(r);
     if (c + size <= tile_.classes && !is_blank<output>(row)) {
-      const Packet<T> packet = packet_from(logits(), row.start + c);
-      const int target = row.target - c;
-      SAMEDICE_UNROLL
-      for (int i = 0; i < size; ++i)
-        values[i] = value<output>(row, mass(r, c + i), i == target, packet.values[i]);
+      packet_values<output>(row, r, c, values);
     } else if (c + size > tile_.classes || row.target != math::target_is_ignored ||
                output != of_grad) {
       // Shifting keeps the values in registers without unrolling this.
@@ -384,10 +407,34 @@ class SoftmaxBlock {
 
   template <RowTensor output>
   SAMEDICE_DEVICE void write() const {
-    pass_.order[output].for_each(
-        tile_, [&](int r) { return address(output, r); }, [](int) { return true; },
-        [&](int r, int c, T* to) { write_packet<output>(r, c, to); },
-        [&](int r, int c, T* to) { store(to, narrow<T>(value_at<output>(r, c))); });
+    const TileOrder& order = pass_.order[output];
+    const auto write_one = [&](int r, int c, T* to) {
+      store(to, narrow<T>(value_at<output>(r, c)));
+    };
+    if (order.stride() != 1) {
+      return order.for_each_cell(
+          tile_, [&](int r, int c) { write_one(r, c, address(output, r) + c * order.stride()); });
+    }
+    for_each_run(output, [&](const Run<T>& run) {
+      const auto in_its_row = [&](auto with) {
+        return [&, with](int i) {
+          const int later = order.rows_before(i);
+          with(run.row + later, i - later * tile_.classes, run.first + i);
+        };
+      };
+      // A long row's terms stay in registers, which spares a 16-bit gradient a fifth of its work.
+      const Terms row = terms(run.row);
+      if (!general && output == of_grad && !order.touching() && !is_blank<output>(row)) {
+        run.for_packets([&](int c) {
+          Real values[size];
+          packet_values<output>(row, run.row, c, values);
+          store_packet(run.first + c, narrow_packet<T>(values));
+        });
+      } else {
+        run.for_packets(in_its_row([&](int r, int c, T* to) { write_packet<output>(r, c, to); }));
+      }
+      run.for_singles(in_its_row(write_one));
+    });
   }
 
   const SoftmaxPass& pass_;

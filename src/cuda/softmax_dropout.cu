@@ -8,7 +8,7 @@
 namespace samedice::cuda {
 namespace {
 
-constexpr int threads = 256;
+constexpr int most_threads = 256;
 
 struct Rows {
   Walk<3> walk;
@@ -28,9 +28,9 @@ SAMEDICE_DEVICE float exp_of(float x) { return fast_exp(x); }
 SAMEDICE_DEVICE double exp_of(double x) { return std::exp(x); }
 
 template <class Real, bool backward>
-SAMEDICE_KERNEL(threads, 3)
+SAMEDICE_KERNEL(most_threads, 3)
 void softmax_dropout_kernel(SAMEDICE_CONSTANT Rows call) {
-  const std::int64_t row = (std::int64_t{block_index()} * threads + thread_index()) >> 5;
+  const std::int64_t row = (std::int64_t{block_index()} * block_threads() + thread_index()) >> 5;
   if (row >= call.count) return;
   const int lane = thread_index() % warp_lanes;
   const auto at = call.walk.offsets(row);
@@ -103,8 +103,8 @@ struct Words {
   const std::uint64_t* state;
 };
 
-SAMEDICE_KERNEL(threads, 3) void fused_attention_mask_kernel(SAMEDICE_CONSTANT Words call) {
-  const std::int64_t w = std::int64_t{block_index()} * threads + thread_index();
+SAMEDICE_KERNEL(most_threads, 3) void fused_attention_mask_kernel(SAMEDICE_CONSTANT Words call) {
+  const std::int64_t w = std::int64_t{block_index()} * block_threads() + thread_index();
   if (w >= call.count) return;
   math::FusedAttentionBlock block = call.block;
   const Seeding seeding = Seeding{block.rule.seed, block.rule.offset, call.state}.current();
@@ -144,6 +144,7 @@ void softmax_dropout(const plan::SoftmaxDropout& plan, const Cuda& where) {
       wide ? softmax_dropout_kernel<double, false> : softmax_dropout_kernel<float, false>;
   const auto backward =
       wide ? softmax_dropout_kernel<double, true> : softmax_dropout_kernel<float, true>;
+  const int threads = tuning().threads_up_to(most_threads);
   Queue(where).launch(plan.backward ? backward : forward,
                       {math::ceil_div<std::int64_t>(call.count, threads / warp_lanes), threads},
                       call);
@@ -153,6 +154,7 @@ void fused_attention_mask(const plan::FusedAttentionMask& plan, const Cuda& wher
   const Words call{
       plan.block,      Divisor(plan.block.queries), Divisor(plan.block.keys), Walk(plan.heads),
       plan.first_head, std::ssize(plan.bits) / 4,   plan.bits.data(),         where.random_state};
+  const int threads = tuning().threads_up_to(most_threads);
   Queue(where).launch(fused_attention_mask_kernel,
                       {math::ceil_div<std::int64_t>(call.count, threads), threads}, call);
 }

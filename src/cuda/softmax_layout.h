@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "cuda/tuning.h"
 #include "math/softmax.h"
 #include "plan/axes.h"
 #include "plan/softmax.h"
@@ -32,22 +33,33 @@ struct RowSums {
   int argmax;
 };
 
+// In shared memory, for a block of a cluster.
+struct Inbox {
+  struct alignas(16) Letter {
+    double fields[8];  // a RowSummary, in whole packets
+  };
+  static constexpr int most_parts = 16;
+
+  Letter letters[most_parts];
+  std::uint64_t mailbox;
+};
+
 // A block holds a tile of logits in shared memory: some whole rows, or one part of one row.
 struct SoftmaxLayout {
-  static constexpr int most_threads = 512;
-  static constexpr int most_cluster = 8;
+  static constexpr int most_threads = 256;
 
   std::int64_t rows, classes;
   std::int64_t parts;  // of a row
-  bool clustered;      // the parts are one cluster, and meet on chip
+  bool may_cluster;    // the parts are few enough to be one
   int part_classes;
   int block_rows;
   int threads;
-  int team;   // threads that sum one row: a power of two
-  int pitch;  // of rows in the tile, unless they touch in memory
+  int team;                   // threads that sum one row: a power of two
+  int part_lanes, row_lanes;  // the parts and a block's rows, up to a power of two, within a warp
+  int pitch;                  // of rows in the tile, unless they touch in memory
 
   // In bytes from the start of shared memory, where the tile is.
-  int masses, terms, places, sums, tallies, summary, shared_bytes;
+  int masses, terms, places, sums, tallies, inbox, shared_bytes;
 
   std::int64_t blocks() const { return math::ceil_div<std::int64_t>(rows, block_rows) * parts; }
 };
@@ -55,7 +67,13 @@ struct SoftmaxLayout {
 struct DeviceLimits {
   int sm_count, shared_bytes;
   bool clusters;
+  Tuning tuning;
 };
+
+// The type that the kernel is compiled for. Summaries that come alone may be of any logits.
+inline DType kernel_dtype(const plan::Softmax& plan) {
+  return plan.logits ? plan.logits->dtype : DType::f64;
+}
 
 // Without logits, a thread takes a row whose summary is given.
 SoftmaxLayout softmax_layout(const plan::Softmax& plan, const DeviceLimits& device);

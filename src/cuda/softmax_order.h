@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/packet.h"
 #include "cuda/softmax_layout.h"
@@ -13,6 +14,34 @@ namespace samedice::cuda {
 
 struct TileShape {
   int rows, classes;
+};
+
+// Neighbouring elements, from the first class of `row` on, and this thread's share of them.
+template <class T>
+struct Run {
+  static constexpr int size = Packet<T>::size;
+
+  int row;
+  T* first;
+  int count, lane, lanes;
+
+  SAMEDICE_DEVICE int head() const { return std::min(count, -misalignment(first) & (size - 1)); }
+  SAMEDICE_DEVICE int in_packets() const { return (count - head()) / size * size; }
+
+  // These two call visit(i) for the element at first + i: the first of each whole packet, and each
+  // that is left at the ends.
+  template <class Visit>
+  SAMEDICE_DEVICE void for_packets(Visit visit) const {
+    const int end = head() + in_packets();
+    SAMEDICE_UNROLL_BY(1)
+    for (int i = head() + lane * size; i < end; i += lanes * size) visit(i);
+  }
+  template <class Visit>
+  SAMEDICE_DEVICE void for_singles(Visit visit) const {
+    SAMEDICE_UNROLL_BY(1)
+    for (int i = lane; i < count - in_packets(); i += lanes)
+      visit(i < head() ? i : i + in_packets());
+  }
 };
 
 class TileOrder {
@@ -39,36 +68,22 @@ class TileOrder {
   // Short rows that follow each other in memory are one run, and a packet may span several.
   SAMEDICE_DEVICE bool touching() const { return touching_; }
 
-  // Calls packet(row, class, address) or single(...) for the rows that are `wanted`, and perhaps
-  // for others. Row r starts at first(r).
-  template <class First, class Wanted, class Whole, class Single>
-  SAMEDICE_DEVICE void for_each(TileShape tile, First first, Wanted wanted, Whole packet,
-                                Single single) const {
-    if (stride_ != 1) {
-      return for_each_cell(tile, [&](int r, int c) {
-        if (wanted(r)) single(r, c, first(r) + c * stride_);
-      });
-    }
+  // For a stride of 1. Calls visit(Run) for this thread's runs. Row r starts at first(r).
+  template <class First, class Visit>
+  SAMEDICE_DEVICE void for_each_run(TileShape tile, First first, Visit visit) const {
     const int lanes = touching_ ? block_threads() : 1 << lanes_log_;
-    const int lane = thread_index() & (lanes - 1);
     const int runs = touching_ ? 1 : tile.rows;
     const int count = touching_ ? tile.rows * tile.classes : tile.classes;
     const int step = touching_ ? 1 : block_threads() >> lanes_log_;
-    for (int run = touching_ ? 0 : thread_index() >> lanes_log_; run < runs; run += step) {
-      if (!touching_ && !wanted(run)) continue;
-      auto* const start = first(run);
-      const auto visit = [&](int i, auto with) {
-        const auto later = static_cast<int>(static_cast<unsigned>(i) * per_row_ >> 32);
-        with(run + later, i - later * tile.classes, start + i);
-      };
-      constexpr int size = 16 / sizeof(*start);
-      const int head = std::min(count, -misalignment(start) & (size - 1));
-      const int whole = (count - head) / size * size;
-      SAMEDICE_UNROLL_BY(1)
-      for (int i = head + lane * size; i < head + whole; i += lanes * size) visit(i, packet);
-      SAMEDICE_UNROLL_BY(1)
-      for (int i = lane; i < count - whole; i += lanes) visit(i < head ? i : i + whole, single);
+    for (int row = touching_ ? 0 : thread_index() >> lanes_log_; row < runs; row += step) {
+      visit(Run<std::remove_pointer_t<decltype(first(0))>>{row, first(row), count,
+                                                           thread_index() & (lanes - 1), lanes});
     }
+  }
+
+  // How many rows after a run's first its element i lies.
+  SAMEDICE_DEVICE int rows_before(int i) const {
+    return static_cast<int>(static_cast<unsigned>(i) * per_row_ >> 32);
   }
 
   // Calls visit(row, class), with neighbouring threads on the axis of the smaller stride.

@@ -40,6 +40,8 @@ struct SoftmaxPass {
   const RowSummary* given;               // the logits are then not summarised
   RowSummary* summaries;                 // one for each row
   RowSummary* part_summaries = nullptr;  // one for each block, which then does nothing else
+  bool clustered = false;                // a row's parts are one cluster, and meet on chip
+  bool publishes = false;                // a row has results, a summary or tallies to store
 };
 
 }  // namespace samedice::cuda

@@ -4,6 +4,7 @@ namespace samedice::cuda {
 namespace {
 
 constexpr int threads = 512;
+constexpr std::int64_t batch = 8;
 constexpr int warps = threads / warp_lanes;
 constexpr int shared_bytes = warps * sizeof(Tallied);
 
@@ -48,10 +49,21 @@ SAMEDICE_DEVICE void store_conclusion(const Summing& summing, const Tallied* sum
 SAMEDICE_KERNEL(threads, 2) void conclude_kernel(SAMEDICE_CONSTANT Summing summing) {
   const Tallies& tallies = summing.tallies;
   Tallied mine{};
-  for (std::int64_t block = thread_index(); block < tallies.blocks; block += threads) {
-    SAMEDICE_UNROLL
-    for (int kind = 0; kind < tally_kinds; ++kind) {
-      if (tallies.wants(kind)) mine.of[kind] += load(tallies.data + kind * tallies.blocks + block);
+  SAMEDICE_UNROLL
+  for (int kind = 0; kind < tally_kinds; ++kind) {
+    if (!tallies.wants(kind)) continue;
+    const double* const data = tallies.data + kind * tallies.blocks;
+    // Short rows leave hundreds for each thread, which must not wait for them one by one.
+    SAMEDICE_UNROLL_BY(1)
+    for (std::int64_t first = thread_index(); first < tallies.blocks; first += batch * threads) {
+      double values[batch];
+      SAMEDICE_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const std::int64_t block = first + std::int64_t{i} * threads;
+        values[i] = block < tallies.blocks ? load(data + block) : 0;
+      }
+      SAMEDICE_UNROLL
+      for (const double value : values) mine.of[kind] += value;
     }
   }
   store_conclusion(summing, sum_warps(tallies, mine));

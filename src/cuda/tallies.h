@@ -30,11 +30,12 @@ struct Tallies {
   SAMEDICE_INLINE bool wants(int kind) const { return (wanted >> kind & 1) != 0; }
 
   // The two halves of a block's sum, with a barrier between them. `warps` is in shared memory.
-  SAMEDICE_DEVICE void sum_warp(const Tallied& mine, Tallied* warps) const {
+  // Only the first `lanes` count.
+  SAMEDICE_DEVICE void sum_warp(const Tallied& mine, Tallied* warps, int lanes = warp_lanes) const {
     SAMEDICE_UNROLL
     for (int kind = 0; kind < tally_kinds; ++kind) {
       if (!wants(kind)) continue;
-      const double sum = sum_lanes(mine.of[kind], warp_lanes);
+      const double sum = sum_lanes(mine.of[kind], lanes);
       if (thread_index() % warp_lanes == 0) warps[thread_index() / warp_lanes].of[kind] = sum;
     }
   }

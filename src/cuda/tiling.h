@@ -9,6 +9,7 @@
 #include "cuda/packet.h"
 #include "cuda/queue.h"
 #include "cuda/strided.h"
+#include "cuda/tuning.h"
 
 namespace samedice::cuda {
 
@@ -133,7 +134,8 @@ class Tiling {
 
   // A warp a tile, each with so much shared memory.
   Grid grid(int warp_bytes) const {
-    const int warps = std::min(most_threads / warp_lanes, 48 * 1024 / std::max(warp_bytes, 1));
+    const int warps = std::min(tuning().threads_up_to(most_threads) / warp_lanes,
+                               48 * 1024 / std::max(warp_bytes, 1));
     return {math::ceil_div<std::int64_t>(tiles_, warps), warps * warp_lanes, warps * warp_bytes};
   }
   static constexpr int most_threads = 128;

@@ -4,7 +4,7 @@
 namespace samedice::cuda {
 namespace {
 
-constexpr int threads = 128;
+constexpr int most_threads = 128;
 
 struct Variates {
   Law law;
@@ -18,8 +18,8 @@ struct Variates {
   double least;
 };
 
-SAMEDICE_KERNEL(threads, 2) void variates_kernel(SAMEDICE_CONSTANT Variates call) {
-  const std::int64_t i = std::int64_t{block_index()} * threads + thread_index();
+SAMEDICE_KERNEL(most_threads, 2) void variates_kernel(SAMEDICE_CONSTANT Variates call) {
+  const std::int64_t i = std::int64_t{block_index()} * block_threads() + thread_index();
   if (i >= call.count) return;
   const auto at = call.walk.offsets(i);
   const auto a = load_as<double>(call.first, call.first_type, at.of[2]);
@@ -44,6 +44,7 @@ void variates(const plan::Variates& plan, const Cuda& where) {
       plan.second.data,   plan.out.dtype,
       plan.first.dtype,   plan.second.dtype,
       plan.least};
+  const int threads = tuning().threads_up_to(most_threads);
   Queue(where).launch(variates_kernel, {math::ceil_div<std::int64_t>(call.count, threads), threads},
                       call);
 }

@@ -28,11 +28,19 @@ SAMEDICE_INLINE double weighted(double a, double b) {
                                                                                            : a * b;
 }
 
+// The slow steps at the end of a row. A GPU has a quicker set for logits below f64.
+struct RowOps {
+  SAMEDICE_INLINE static double exp(double x) { return std::exp(x); }
+  SAMEDICE_INLINE static double log(double x) { return std::log(x); }
+  SAMEDICE_INLINE static double over_sum(double x, double sum_exp) { return x / sum_exp; }
+};
+
 // The same classes, summarised against a maximum that is at least their own.
+template <class Ops = RowOps>
 SAMEDICE_INLINE RowSummary rebased(RowSummary s, double max) {
   if (s.max == max) return s;
   const double step = shift_for(s.max) - shift_for(max);
-  const double factor = std::exp(s.max - shift_for(max));
+  const double factor = Ops::exp(s.max - shift_for(max));
   s.entropy_sum = weighted(factor, s.entropy_sum + weighted(s.sum_exp, step));
   s.spread_sum += weighted(s.spread_mass, step);
   s.sum_exp *= factor;
@@ -105,10 +113,10 @@ struct GradientFactors {
 };
 
 // `spread_unit` is what turns the kernel's masses into the spread target.
-template <class Real>
+template <class Real, class Ops = RowOps>
 SAMEDICE_INLINE GradientFactors<Real> gradient_factors(const GradientForm& form, double sum_exp,
                                                        double spread_unit, double logit_scale) {
-  const double to_prob = logit_scale / sum_exp;
+  const double to_prob = Ops::over_sum(logit_scale, sum_exp);
   return {static_cast<Real>(to_prob * form.prob), static_cast<Real>(to_prob * form.slope),
           static_cast<Real>(logit_scale * form.spread * spread_unit),
           static_cast<Real>(logit_scale * form.target)};

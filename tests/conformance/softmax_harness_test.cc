@@ -1,5 +1,6 @@
 // The loss kernels' memory traffic and barriers, and their paths on other models of GPU.
 #include <cmath>
+#include <cstdlib>
 
 #include "conformance/on_softmax.h"
 #include "simt/harness.h"
@@ -9,6 +10,10 @@
 
 namespace samedice::test {
 namespace {
+
+// The library follows this variable only if it is set before the first call.
+void tune(const char* text) { setenv("SAMEDICE_CUDA_TUNING", text, 1); }
+const bool is_tunable = (tune(""), true);
 
 struct Problem {
   Problem(DType dtype, std::int64_t rows, std::int64_t classes)
@@ -25,9 +30,13 @@ struct Problem {
     const double loss =
         on::loss_of(logits.view(), target.view(), {.grad = grad.view()}, reference.options);
     const LossAnswer want = reference_loss(reference);
-    const testing::AssertionResult gradient = close(
-        grad.values(), want.grad, epsilon(grad.layout().dtype) / 2 + 1e-6, 1e-6 * want.grad_scale);
+    const testing::AssertionResult gradient = has_gradient(want);
     return gradient ? close({loss}, want.loss, 1e-6, 0) : gradient;
+  }
+
+  testing::AssertionResult has_gradient(const LossAnswer& want) const {
+    return close(grad.values(), want.grad, epsilon(grad.layout().dtype) / 2 + 1e-6,
+                 1e-6 * want.grad_scale);
   }
 
   double logit_bytes() const {
@@ -83,6 +92,82 @@ TEST(SoftmaxTraffic, AnIgnoredLongRowIsNotRead) {
   EXPECT_LE(moved(), 1.02 * p.logit_bytes() / 2);
 }
 
+TEST(SoftmaxTraffic, BackwardFromSummariesReducesNothing) {
+  simt::settings() = {};
+  for (const std::int64_t classes : {300, 50257}) {
+    Problem p(DType::bf16, 60000 / classes, classes);
+    const CrossEntropyOptions& options = p.reference.options = {.reduction = Reduction::sum};
+    std::vector<RowSummary> summaries(p.reference.rows);
+    simt::traffic() = {};
+    on::loss_of(p.logits.view(), p.target.view(), {.summaries = summaries}, options);
+    EXPECT_GT(simt::traffic().exchanges, 0);
+    simt::traffic() = {};
+    on::cross_entropy_backward(p.logits.view(), p.target.view(), {}, p.grad.view(), options,
+                               summaries);
+    EXPECT_TRUE(p.has_gradient(reference_loss(p.reference)));
+    EXPECT_EQ(simt::traffic().exchanges, 0);
+    EXPECT_EQ(simt::traffic().launches, 1);
+    EXPECT_EQ(simt::traffic().largest_cluster, 1);
+    EXPECT_LE(moved(), 2 * p.logit_bytes() + 16 * p.target_bytes() + 0.01 * p.logit_bytes());
+  }
+}
+
+// The PTX test sees to the registers. Ignored rows take the same launch, and are quick.
+TEST(SoftmaxDevices, TwoBlocksShareAProcessorAtEveryLength) {
+  for (const auto& [kilobytes, clusters] : {std::pair(227, true), {163, false}, {99, false}}) {
+    simt::settings() = {.shared_bytes = kilobytes * 1024, .clusters = clusters};
+    for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
+      for (const std::int64_t classes : {20000, 40000, 56000, 112000, 152064, 224000, 262144}) {
+        SCOPED_TRACE(testing::Message() << kilobytes << " " << name_of(dtype) << " " << classes);
+        Tensor row(dtype, {classes});
+        simt::traffic() = {};
+        on::cross_entropy(row.view(), Tensor::of(DType::i64, {}, {-100}).view(),
+                          {.grad = row.view()}, {.reduction = Reduction::sum});
+        // The driver keeps a KiB for each block, and the limit for one block leaves that out.
+        EXPECT_LE(2 * (simt::traffic().most_shared_bytes + 1024), (kilobytes + 1) * 1024);
+        if (clusters && dtype != DType::f64) {
+          EXPECT_EQ(simt::traffic().launches, 1);
+        }
+      }
+    }
+  }
+}
+
+TEST(SoftmaxDevices, AClusterThatHasNoRoomMeetsInMemoryToTheSameBits) {
+  Problem p(DType::f32, 1, 152064);
+  p.reference.options.label_smoothing = 0.1;
+  std::vector<double> results[2];
+  for (const int largest : {16, 8}) {
+    simt::settings() = {.largest_cluster = largest};
+    simt::traffic() = {};
+    EXPECT_TRUE(p.is_solved());
+    EXPECT_EQ(simt::traffic().largest_cluster, largest == 16 ? 16 : 1);
+    results[largest / 16] = p.grad.values();
+  }
+  EXPECT_TRUE(identical(results[0], results[1]));
+}
+
+TEST(SoftmaxDevices, TunedShapesAreUsedAndRight) {
+  simt::settings() = {};
+  const std::pair<const char*, int> shapes[] = {{"threads=32", 8},
+                                                {"threads=512,tile_kib=64", 4},
+                                                {"tile_kib=16,cluster=16", 10},
+                                                {"cluster=1", 1}};
+  for (const auto& [text, cluster] : shapes) {
+    SCOPED_TRACE(text);
+    tune(text);
+    EXPECT_TRUE(Problem(DType::bf16, 300, 10).is_solved());
+    EXPECT_TRUE(Problem(DType::bf16, 9, 1000).is_solved());
+    simt::traffic() = {};
+    EXPECT_TRUE(Problem(DType::f32, 1, 40001).is_solved());
+    EXPECT_EQ(simt::traffic().largest_cluster, cluster);
+  }
+  tune("threads=48");
+  EXPECT_TRUE(refuses([] { Problem(DType::f32, 1, 2).is_solved(); }, Error::Kind::value,
+                      {"SAMEDICE_CUDA_TUNING has 'threads=48'"}));
+  tune("");
+}
+
 TEST(SoftmaxDevices, OneLongRowIsSplitAcrossBlocks) {
   for (const bool clusters : {true, false}) {
     simt::settings() = {.clusters = clusters};
@@ -128,6 +213,11 @@ TEST(SoftmaxHarness, EachBarrierOfTheShippedKernelIsMissedWhenRemoved) {
     }
     EXPECT_GE(failures, 1) << "barrier " << barrier;
   }
+}
+
+TEST(SoftmaxHarness, TheBarrierBeforeTheTalliesIsMissedWhenRemoved) {
+  simt::settings() = {.removed_barrier = 5};
+  EXPECT_FALSE(Problem(DType::f32, 100, 10).is_solved());
 }
 
 TEST(SoftmaxHarness, HostMemoryIsRefusedBeforeAnyLaunch) {

@@ -1,5 +1,5 @@
 # cmake -DOBJECTS=<files> [-DWIDE_LOADS=<kernels>] [-DWIDE_STORES=<kernels>] [-DMAY_DIVIDE=<kernels>]
-#       [-DEXACT=<kernels>] -P check.cmake
+#       [-DEXACT=<kernels>] [-DSHARING=<kernels>] [-DIN_FLOAT=<kernels>] -P check.cmake
 # Reads the PTX in nvcc's objects. A kernel is named by any part of its mangled name.
 cmake_minimum_required(VERSION 3.20)
 
@@ -12,9 +12,14 @@ set(float_atomic "(^|[ \t])(atom|red)\\.[.a-z0-9]*\\.b?f(16|32|64)")
 set(long_division "(^|[ \t])(div|rem)\\.[su]64")
 # A sum or product that names no rounding may be fused, also by the driver of a newer GPU.
 set(inexact "\\.approx|\\.ftz|div\\.full|(add|sub|mul)\\.f(32|64)")
+# Each of these waits for all of the device's memory. An arrival is a release unless it is relaxed.
+set(device_fence "membar|fence\\.[.a-z_]*(sc|acq_rel)|barrier\\.cluster\\.arrive(\\.release|\\.aligned|[^.]|$)")
+set(lone_block "\\.minnctapersm 1$")
+# Nothing is fused unless it is asked for, so in double this marks the library's exp, log and tanh.
+set(double_function "fma\\.rn\\.f64")
 
 set(faults "")
-set(unseen ${WIDE_LOADS} ${WIDE_STORES} ${MAY_DIVIDE} ${EXACT})
+set(unseen ${WIDE_LOADS} ${WIDE_STORES} ${MAY_DIVIDE} ${EXACT} ${SHARING} ${IN_FLOAT})
 
 # Sets `listed` to whether the current function has one of these names.
 macro(look_in names)
@@ -50,13 +55,25 @@ macro(judge)
   if(listed AND "inexact" IN_LIST found)
     list(APPEND faults "arithmetic that may differ from the CPU's in ${function}")
   endif()
+  if("device_fence" IN_LIST found)
+    list(APPEND faults "a barrier on the device's memory in ${function}")
+  endif()
+  look_in(SHARING)
+  if(listed AND "lone_block" IN_LIST found)
+    list(APPEND faults "registers for one block a processor in ${function}")
+  endif()
+  look_in(IN_FLOAT)
+  if(listed AND "double_function" IN_LIST found)
+    list(APPEND faults "an elementary function in double in ${function}")
+  endif()
 endmacro()
 
-set(features bound wide_load wide_store float_atomic long_division inexact)
+set(features bound wide_load wide_store float_atomic long_division inexact device_fence lone_block
+    double_function)
 foreach(object IN LISTS OBJECTS)
   # One expression for all features would have more groups than CMake allows.
   file(STRINGS ${object} lines
-       REGEX "${entry}|${bound}|${inexact}|\\.global|atom\\.|red\\.|div\\.|rem\\.")
+       REGEX "${entry}|${bound}|${inexact}|\\.global|atom\\.|red\\.|div\\.|rem\\.|membar|fence|barrier\\.cl|${double_function}")
   set(function "")
   set(found "")
   foreach(line IN LISTS lines)

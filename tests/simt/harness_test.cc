@@ -104,18 +104,34 @@ TEST(Harness, CatchesAShuffleThatALaneSkips) {
   EXPECT_EQ(run(exchange, 0).numbers[34], 35);
 }
 
-TEST(Harness, CatchesAReadFromABlockThatHasEnded) {
-  const auto read_peer = [](Numbers n) {
-    shared_ints()[thread_index()] = block_index();
-    arrive_at_cluster();
-    wait_for_cluster();
-    store(n.data + block_index(), load_from_peer(shared_ints(), 1 - block_index()));
-    if (n.twist != 0) return;
-    arrive_at_cluster();
-    wait_for_cluster();
-  };
-  EXPECT_TRUE(only_the_twin_faults(read_peer, "has ended", 2));
-  EXPECT_EQ(run(read_peer, 0, 2).numbers[0], 1);
+enum Slip { sends_early, reads_early, never_waits, expects_more, sends_twice };
+
+template <Slip slip>
+void swap_numbers(Numbers n) {
+  const auto slips = [&](Slip which) { return n.twist != 0 && slip == which; };
+  auto* const letter = reinterpret_cast<Packet<int>*>(shared_memory());
+  auto* const mailbox = reinterpret_cast<std::uint64_t*>(letter + 1);
+  if (thread_index() == 0) open_mailbox(mailbox, slips(expects_more) ? 32 : 16);
+  arrive_at_cluster();
+  if (!slips(sends_early)) wait_for_cluster();
+  if (thread_index() < (slips(sends_twice) ? 2 : 1))
+    send(1 - block_index(), letter, {{block_index() + 7}}, mailbox);
+  if (thread_index() != 0 || slips(never_waits)) return;
+  const int early = letter->values[0];
+  wait_for_mail(mailbox);
+  store(n.data + block_index(), slips(reads_early) ? early : letter->values[0]);
+}
+
+TEST(Harness, CatchesEachMisuseOfAMailbox) {
+  for (const bool reversed : {true, false}) {
+    simt::settings().reversed = reversed;
+    EXPECT_TRUE(only_the_twin_faults(swap_numbers<sends_early>, "may not be open", 2));
+    EXPECT_TRUE(only_the_twin_faults(swap_numbers<never_waits>, "may have ended", 2));
+    EXPECT_TRUE(only_the_twin_faults(swap_numbers<expects_more>, "never comes", 2));
+    EXPECT_TRUE(only_the_twin_faults(swap_numbers<sends_twice>, "more mail", 2));
+    EXPECT_EQ(run(swap_numbers<reads_early>, 0, 2).numbers[0], 8);
+    EXPECT_EQ(run(swap_numbers<reads_early>, 1, 2).numbers[0], -1);
+  }
 }
 
 TEST(Harness, CountsTraffic) {

@@ -29,7 +29,7 @@ namespace {
 using Lock = std::lock_guard<std::recursive_mutex>;
 std::recursive_mutex device;
 int captures = 0;  // while there is one, nothing may allocate, wait or use the default stream
-std::map<AnyKernel, int> allowed_shared_bytes;
+std::map<AnyKernel, std::map<cudaFuncAttribute, int>> allowed;
 thread_local std::string last_fault;
 
 // The current device. Like the real runtime, this starts its context if the thread has none.
@@ -53,12 +53,10 @@ cudaError_t allocate_as(void** address, std::size_t bytes, bool pinned) {
   return bytes > 0 && *address == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
 }
 
-bool is_valid(const Shape& shape, AnyKernel kernel) {
-  const int shared_limit = std::max(allowed_shared_bytes[kernel], 48 * 1024);
-  return shape.blocks >= 1 && shape.threads >= 32 && shape.threads <= 1024 &&
-         shape.threads % 32 == 0 &&
-         shape.shared_bytes <= std::min(shared_limit, settings().shared_bytes) &&
-         shape.cluster <= (settings().clusters ? 8 : 1) && shape.blocks % shape.cluster == 0;
+Shape shape_of(const cudaLaunchConfig_t& config) {
+  return {static_cast<int>(config.gridDim.x), static_cast<int>(config.blockDim.x),
+          static_cast<int>(config.dynamicSmemBytes),
+          config.numAttrs > 0 ? static_cast<int>(config.attrs->val.clusterDim.x) : 1};
 }
 
 }  // namespace
@@ -232,20 +230,33 @@ cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t
   });
 }
 
-cudaError_t allow_shared_bytes(AnyKernel kernel, int bytes) {
+cudaError_t allow(AnyKernel kernel, cudaFuncAttribute which, int value) {
   const Lock lock(device);
-  if (bytes > settings().shared_bytes) return cudaErrorInvalidValue;
-  allowed_shared_bytes[kernel] = bytes;
+  if (value > settings().shared_bytes) return cudaErrorInvalidValue;
+  allowed[kernel][which] = value;
   return cudaSuccess;
+}
+
+bool can_launch(const cudaLaunchConfig_t& config, AnyKernel kernel) {
+  const Lock lock(device);
+  const Shape shape = shape_of(config);
+  const int shared_limit =
+      std::max(allowed[kernel][cudaFuncAttributeMaxDynamicSharedMemorySize], 48 * 1024);
+  const int cluster_limit =
+      allowed[kernel][cudaFuncAttributeNonPortableClusterSizeAllowed] != 0 ? 16 : 8;
+  return shape.blocks >= 1 && shape.threads >= 32 && shape.threads <= 1024 &&
+         shape.threads % 32 == 0 &&
+         shape.shared_bytes <= std::min(shared_limit, settings().shared_bytes) &&
+         shape.cluster <=
+             (settings().clusters ? std::min(cluster_limit, settings().largest_cluster) : 1) &&
+         shape.blocks % shape.cluster == 0;
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, AnyKernel kernel, std::function<void()> body) {
   const Lock lock(device);
-  const Shape shape{static_cast<int>(config.gridDim.x), static_cast<int>(config.blockDim.x),
-                    static_cast<int>(config.dynamicSmemBytes),
-                    config.numAttrs > 0 ? static_cast<int>(config.attrs->val.clusterDim.x) : 1};
+  const Shape shape = shape_of(config);
   used_device();
-  if (!is_valid(shape, kernel)) return cudaErrorInvalidConfiguration;
+  if (!can_launch(config, kernel)) return cudaErrorInvalidConfiguration;
   return submit(config.stream, [shape, body = std::move(body)] {
     last_fault = run_grid(shape, body);
     return last_fault.empty() ? cudaSuccess : cudaErrorLaunchFailure;

@@ -3,9 +3,11 @@
 #include "simt/threads.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <deque>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "fibre.h"
@@ -21,7 +23,7 @@ namespace {
 constexpr int lanes = 32;
 constexpr std::ptrdiff_t guard_bytes = 256;
 
-enum class State { ready, at_exchange, at_barrier, at_cluster, done };
+enum class State { ready, at_exchange, at_barrier, at_cluster, at_mailbox, done };
 
 struct PendingCopy {
   void* to;
@@ -31,11 +33,25 @@ struct PendingCopy {
 struct Thread {
   Fibre* fibre = nullptr;
   State state = State::ready;
-  int exchanges = 0, barriers = 0, arrivals = 0;
+  int exchanges = 0, barriers = 0, arrivals = 0, cluster_waits = 0;
   std::vector<PendingCopy> copies;
 };
 
+struct Letter {
+  std::ptrdiff_t to;
+  std::array<std::byte, 16> bytes;
+};
+
+struct Mailbox {
+  std::ptrdiff_t at = -1;  // in shared memory, once it is open
+  int open_after = 0;      // so many waits for the cluster
+  std::size_t expected = 0;
+  std::vector<Letter> letters;
+  bool emptied = false;
+};
+
 struct Block {
+  Mailbox mailbox;
   int index = 0;
   std::vector<Thread> threads;
   std::vector<std::uint64_t> offered;  // two rounds, since a lane may offer before another has read
@@ -96,7 +112,7 @@ void run_block(Block& block) {
   } while (release(block.threads, State::at_barrier));
 }
 
-// Lets go the threads whose arrival all the others have matched.
+// Lets go the threads whose arrival all the others have matched, or whose mail is complete.
 bool release_cluster() {
   int arrived = INT32_MAX;
   for (const Block& block : cluster.blocks) {
@@ -105,7 +121,11 @@ bool release_cluster() {
   bool any = false;
   for (Block& block : cluster.blocks) {
     for (Thread& thread : block.threads) {
-      if (thread.state != State::at_cluster || thread.arrivals > arrived) continue;
+      const bool has_mail = block.mailbox.letters.size() == block.mailbox.expected;
+      if (!(thread.state == State::at_cluster && thread.arrivals <= arrived) &&
+          !(thread.state == State::at_mailbox && has_mail)) {
+        continue;
+      }
       thread.state = State::ready;
       any = true;
     }
@@ -118,6 +138,7 @@ void run_cluster(const Shape& shape, int first) {
   for (int rank = 0; rank < shape.cluster; ++rank) {
     Block& block = cluster.blocks[rank];
     block.index = first + rank;
+    block.mailbox = {};
     block.threads.assign(shape.threads, {});
     block.offered.resize(2 * block.threads.size());
     block.shared.assign(shape.shared_bytes + 2 * guard_bytes, std::byte{poison});
@@ -139,10 +160,20 @@ void run_cluster(const Shape& shape, int first) {
     if (!intact(block.shared.begin()) || !intact(block.shared.rbegin())) {
       fault("out-of-bounds write to shared memory");
     }
-    if (all_in(block.threads, State::done)) continue;
-    fault("a barrier or shuffle that some threads never reach");
-    cluster.fibres.clear();
+    if (!all_in(block.threads, State::done)) {
+      fault("a barrier or shuffle that some threads never reach, or mail that never comes");
+      cluster.fibres.clear();
+    } else if (!block.mailbox.letters.empty() && !block.mailbox.emptied) {
+      fault("mail for a block that may have ended");
+    }
   }
+}
+
+// The place of `bytes` in this block's shared memory, or -1 if they are misaligned or outside it.
+std::ptrdiff_t shared_offset(const void* address, int bytes) {
+  const std::ptrdiff_t at = static_cast<const std::byte*>(address) - shared_memory();
+  const bool inside = at >= 0 && at + bytes <= std::ssize(cluster.block->shared) - 2 * guard_bytes;
+  return inside && at % bytes == 0 ? at : -1;
 }
 
 }  // namespace
@@ -155,6 +186,9 @@ std::string run_grid(const Shape& shape, const std::function<void()>& kernel) {
   empty_cache();
   ++traffic().launches;
   traffic().most_blocks = std::max<std::int64_t>(traffic().most_blocks, shape.blocks);
+  traffic().most_shared_bytes =
+      std::max<std::int64_t>(traffic().most_shared_bytes, shape.shared_bytes);
+  traffic().largest_cluster = std::max<std::int64_t>(traffic().largest_cluster, shape.cluster);
   const int clusters = shape.blocks / shape.cluster;
   for (int i = 0; i < clusters && cluster.fault.empty(); ++i) {
     run_cluster(shape, in_order(i, clusters) * shape.cluster);
@@ -175,20 +209,23 @@ void sync_block() {
 const std::uint64_t* exchange(std::uint64_t value) {
   std::uint64_t* round = &cluster.block->offered[cluster.thread->exchanges++ % 2 * running.threads];
   round[running.thread] = value;
+  ++traffic().exchanges;
   pause(State::at_exchange);
   return round + running.thread / lanes * lanes;
 }
 
 void arrive_at_cluster() { ++cluster.thread->arrivals; }
-void wait_for_cluster() { pause(State::at_cluster); }
+
+void wait_for_cluster() {
+  if (++cluster.thread->cluster_waits != cluster.thread->arrivals)
+    fault("a wait for the cluster without one arrival before it");
+  pause(State::at_cluster);
+}
 
 std::byte* shared_memory() { return cluster.block->shared.data() + guard_bytes; }
 
 void copy_to_shared(void* to, const void* from) {
-  const std::ptrdiff_t at = static_cast<std::byte*>(to) - shared_memory();
-  if (at < 0 || at % 16 != 0 || at + 16 > std::ssize(cluster.block->shared) - 2 * guard_bytes) {
-    return fault("misaligned or out-of-bounds copy to shared memory");
-  }
+  if (shared_offset(to, 16) < 0) return fault("misaligned or out-of-bounds copy to shared memory");
   cluster.thread->copies.push_back({to, access(from, 16, Access::read)});
 }
 
@@ -197,14 +234,36 @@ void wait_for_copies() {
   cluster.thread->copies.clear();
 }
 
-const void* at_peer(const void* shared, int rank) {
-  if (rank < 0 || rank >= std::ssize(cluster.blocks) ||
-      all_in(cluster.blocks[rank].threads, State::done)) {
-    fault("read from a block that has ended or is not in the cluster");
-    return shared;
+void open_mailbox(std::uint64_t* mailbox, int bytes) {
+  Mailbox& own = cluster.block->mailbox;
+  if (own.at >= 0 || bytes % 16 != 0) fault("a second mailbox, or one for part of a letter");
+  own.at = shared_offset(mailbox, 8);
+  own.open_after = cluster.thread->arrivals + 1;
+  own.expected = bytes / 16;
+}
+
+void send(int rank, void* to, const void* value, std::uint64_t* mailbox) {
+  if (rank < 0 || rank >= std::ssize(cluster.blocks)) return fault("mail leaves the cluster");
+  Mailbox& theirs = cluster.blocks[rank].mailbox;
+  if (theirs.at < 0 || theirs.at != shared_offset(mailbox, 8) ||
+      cluster.thread->cluster_waits < theirs.open_after) {
+    return fault("mail for a mailbox that may not be open");
   }
-  return cluster.blocks[rank].shared.data() +
-         (static_cast<const std::byte*>(shared) - cluster.block->shared.data());
+  Letter letter{shared_offset(to, 16), {}};
+  if (letter.to < 0) return fault("misaligned or out-of-bounds mail");
+  if (theirs.letters.size() == theirs.expected) return fault("more mail than was expected");
+  std::memcpy(letter.bytes.data(), value, 16);
+  theirs.letters.push_back(letter);
+}
+
+void wait_for_mail(std::uint64_t* mailbox) {
+  Mailbox& own = cluster.block->mailbox;
+  if (own.at < 0 || own.at != shared_offset(mailbox, 8))
+    return fault("a wait at a mailbox that is not open");
+  pause(State::at_mailbox);
+  if (std::exchange(own.emptied, true)) return;
+  for (const Letter& letter : own.letters)
+    std::memcpy(shared_memory() + letter.to, letter.bytes.data(), 16);
 }
 
 }  // namespace samedice::simt

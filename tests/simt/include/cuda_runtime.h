@@ -132,10 +132,14 @@ struct cudaLaunchConfig_t {
 struct cudaFuncAttributes {
   int ptxVersion;
 };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum cudaFuncAttribute {
+  cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaFuncAttributeNonPortableClusterSizeAllowed,
+};
 
 using AnyKernel = void (*)();
-SAMEDICE_API cudaError_t allow_shared_bytes(AnyKernel kernel, int bytes);
+SAMEDICE_API cudaError_t allow(AnyKernel kernel, cudaFuncAttribute which, int value);
+SAMEDICE_API bool can_launch(const cudaLaunchConfig_t& config, AnyKernel kernel);
 SAMEDICE_API cudaError_t launch(const cudaLaunchConfig_t& config, AnyKernel kernel,
                                 std::function<void()> body);
 
@@ -146,9 +150,15 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* found, void (* /*kernel*/)
 }
 
 template <class Parameters>
-cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters), cudaFuncAttribute /*which*/,
-                                 int bytes) {
-  return allow_shared_bytes(reinterpret_cast<AnyKernel>(kernel), bytes);
+cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters), cudaFuncAttribute which, int value) {
+  return allow(reinterpret_cast<AnyKernel>(kernel), which, value);
+}
+
+template <class Parameters>
+cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, void (*kernel)(Parameters),
+                                           const cudaLaunchConfig_t* config) {
+  *clusters = can_launch(*config, reinterpret_cast<AnyKernel>(kernel)) ? 1 : 0;
+  return cudaSuccess;
 }
 
 template <class Parameters>

@@ -63,7 +63,7 @@ def _empty_loss(input: Tensor, dtype: torch.dtype, options: LossOptions) -> Tens
 
 def _empty_summaries(input: Tensor, target: Tensor) -> Tensor | None:
     """Allocate the rows' summaries, where they spare backward from finding them again."""
-    by_rows = input.is_cpu and input.dim() == target.dim() + 1 >= 2 and input.stride(1) == 1
+    by_rows = input.dim() == target.dim() + 1 >= 2 and input.stride(1) == 1
     if not by_rows or input.shape[1] < _LEAST_SUMMARIZED_CLASSES:
         return None
     return input.new_empty((target.numel(), formulas.FIELDS), dtype=torch.float64)

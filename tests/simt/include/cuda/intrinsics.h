@@ -27,10 +27,12 @@ inline int grid_blocks() { return simt::running.blocks; }
 
 using simt::arrive_at_cluster;
 using simt::copy_to_shared;
+using simt::open_mailbox;
 using simt::shared_memory;
 using simt::sync_block;
 using simt::wait_for_cluster;
 using simt::wait_for_copies;
+using simt::wait_for_mail;
 
 inline void sync_warp() { simt::exchange(0); }
 
@@ -75,8 +77,9 @@ void store(T* to, T value) {
 }
 
 template <class T>
-T load_from_peer(const T* shared, int rank) {
-  return *static_cast<const T*>(simt::at_peer(shared, rank));
+void send(int rank, T* to, const T& value, std::uint64_t* mailbox) {
+  static_assert(sizeof(T) == 16);
+  simt::send(rank, to, &value, mailbox);
 }
 
 inline void multiply_wide(std::uint32_t a, std::uint32_t b, std::uint32_t& high,

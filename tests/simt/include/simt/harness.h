@@ -17,7 +17,8 @@ struct Settings {
   int sm_count = 2;
   int shared_bytes = 227 * 1024;
   bool clusters = true;
-  int devices = 1;  // all alike, and at most 2
+  int largest_cluster = 16;  // for a kernel that has asked for more than 8 blocks
+  int devices = 1;           // all alike, and at most 2
   bool peer_access = false;
   std::size_t memory_bytes = std::size_t{80} << 30;
   // Lets kernels use any host address, unchecked. SAMEDICE_SIMT_HOST_MEMORY=1 starts it as true.
@@ -33,7 +34,8 @@ struct Traffic {
   std::int64_t in_packets = 0;  // of both, those in 128-bit accesses
   std::int64_t launches = 0;
   std::int64_t wide_products = 0;  // two a round of Philox
-  std::int64_t most_blocks = 0;    // of one launch
+  std::int64_t exchanges = 0;      // within a warp, counted for each lane
+  std::int64_t most_blocks = 0, most_shared_bytes = 0, largest_cluster = 0;  // of one launch
 
   std::int64_t moved() const { return read + written; }
 };

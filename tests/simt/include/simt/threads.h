@@ -34,6 +34,10 @@ SAMEDICE_API void wait_for_cluster();
 SAMEDICE_API std::byte* shared_memory();
 SAMEDICE_API void copy_to_shared(void* to, const void* from);
 SAMEDICE_API void wait_for_copies();
-SAMEDICE_API const void* at_peer(const void* shared, int rank);
+
+// A block has one mailbox. Its letters, of 16 bytes, too arrive only when they are waited for.
+SAMEDICE_API void open_mailbox(std::uint64_t* mailbox, int bytes);
+SAMEDICE_API void send(int rank, void* to, const void* value, std::uint64_t* mailbox);
+SAMEDICE_API void wait_for_mail(std::uint64_t* mailbox);
 
 }  // namespace samedice::simt
