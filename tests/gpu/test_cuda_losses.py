@@ -12,6 +12,8 @@ import samedice.torch as st
 from linear_oracles import TOLERANCE, assert_near
 from on_gpu import FLOATS, SIMULATED, differentiate, ends_a_real_context, leaf, run, run_compiled
 from samedice import _core
+from samedice.torch._base.cuda import with_workspace
+from samedice.torch._base.tensors import capsule
 
 EVERYTHING = {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0, "logit_scale": 0.5}
 REDUCTIONS = ["mean", "sum", "none"]
@@ -76,6 +78,58 @@ def test_shapes_and_kinds_of_target(shape, target):
 def test_rows_of_every_length(classes):
     x, target = leaf(3, classes, dtype=torch.bfloat16), targets(classes, 3)
     check(st.cross_entropy, oracles.cross_entropy, x, target)
+
+
+@pytest.mark.brief
+@pytest.mark.parametrize(
+    ("dtype", "classes"),
+    [(torch.bfloat16, 20_001), (torch.float16, 128_256), (torch.float32, 152_064)],
+)
+def test_one_pass_in_clusters_has_the_bits_of_two_passes(dtype, classes):
+    """Only the C++ call has blocks that wait for each other. A race needs many rows to show."""
+    rows = 1 if SIMULATED else 200
+    x = torch.randn(rows, classes, device="cuda").to(dtype).requires_grad_()
+    target = torch.randint(classes, (rows,), device="cuda")
+    loss, grad = torch.full_like(x[0, 0], torch.nan), torch.full_like(x, torch.nan)
+    options = with_workspace(_core.CrossEntropyOptions(-100, "mean", 0.1, 0, 1, None, None, 1), x)
+    _core.cross_entropy(
+        capsule(x), capsule(target), None, options, capsule(loss), None, capsule(grad)
+    )
+    expected = st.cross_entropy(x, target, label_smoothing=0.1)
+    assert torch.equal(loss, expected)
+    assert torch.equal(grad, torch.autograd.grad(expected, x)[0])
+
+
+def test_backward_gets_the_summaries_of_forward():
+    with mock.patch.object(
+        _core, "cross_entropy_backward", wraps=_core.cross_entropy_backward
+    ) as kernel:
+        check(st.cross_entropy, oracles.cross_entropy, leaf(6, 300), targets(300, 6))
+    assert kernel.call_args.args[-1] is not None
+
+
+def divergence(h, w, teacher_h, teacher_w, beta):
+    ours, theirs = (h @ w.T).softmax(-1), (teacher_h @ teacher_w.T).softmax(-1)
+
+    def distance(p, q):
+        return (p * (p / q).log()).sum(-1).mean()
+
+    if beta in (0, 1):
+        return distance(ours, theirs) if beta else distance(theirs, ours)
+    mixture = beta * theirs + (1 - beta) * ours
+    return beta * distance(theirs, mixture) + (1 - beta) * distance(ours, mixture)
+
+
+@pytest.mark.brief
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("beta", [0, 0.3, 1])
+def test_linear_divergence(dtype, beta):
+    def halves(*shape):  # so that the logits are exact in bfloat16
+        return (torch.randint(-3, 4, shape) / 2).to(dtype)
+
+    student = halves(3, 4).requires_grad_(), halves(300, 4).requires_grad_()
+    teacher = halves(3, 2), halves(300, 2)
+    check(st.linear_divergence, divergence, *student, *teacher, beta=beta)
 
 
 def test_no_rows():

@@ -8,6 +8,7 @@ import torch
 import oracles
 import samedice as sd
 import stream_models
+from test_recordings import confirm, replays
 
 BF16 = ml_dtypes.bfloat16
 EDGE = 1 << 31
@@ -83,3 +84,8 @@ def test_one_row_with_its_target_past_the_edge():
     logits[-5] = 20
     expected = np.log(np.exp(20) + (COUNT - 1) * np.e) - 20
     assert sd.cross_entropy(logits, COUNT - 5).loss == pytest.approx(expected, rel=2e-6)
+
+
+@pytest.mark.parametrize(("recording", "rule"), replays(large=True))
+def test_recording(recording, rule):
+    assert confirm.faults(recording, rule) == []

@@ -1,4 +1,4 @@
-"""Runs the plan against the clock."""
+"""Runs the plan's phases against the clock."""
 
 import argparse
 import os
@@ -6,67 +6,66 @@ import shutil
 import signal
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 
-from gpu_check import report
-from gpu_check.plan import Plan
+from gpu_check import archive, report
+from gpu_check.plan import PHASES, Plan
 from gpu_check.steps import Runner
 
-# The share of the time by which the build and the tests must end. The rest is the benchmarks'.
-_TESTED_BY = 0.75
+
+def _phases(text: str) -> list[str]:
+    if unknown := set(text.split(",")) - set(PHASES):
+        raise argparse.ArgumentTypeError(f"{', '.join(unknown)} is not among {', '.join(PHASES)}")
+    return text.split(",")
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu_check", description="See CONTRIBUTING.md.")
-    parser.add_argument("--report", type=Path, required=True, help="the folder to write to")
+    parser.add_argument("--report", type=Path, required=True, help="the folder for the archive")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, help="for all of it: 560, or 3600 in a rehearsal")
     parser.add_argument("--rehearse", choices=("all", "python"), help="use a simulated GPU")
     parser.add_argument("--gtest", default="", help="GoogleTest's source, if it is not installed")
+    parser.add_argument("--phases", type=_phases, default=PHASES, help=",".join(PHASES))
     parser.add_argument("--only", help="after the build, only the steps with this in their name")
     return parser.parse_args()
+
+
+def _leave_out(plan: Plan, wanted: str) -> None:
+    for step in (step for stage in plan.stages[1:] for step in stage.steps):
+        if wanted not in step.name and not step.name.startswith("build"):
+            step.status, step.note = "skipped", "left out by --only"
 
 
 def main() -> int:
     """Return 0 if every step passed or had a reason to be skipped."""
     start, arguments = time.monotonic(), _arguments()
     seconds = arguments.seconds or (3600 if arguments.rehearse else 560)
-    folder = arguments.report.resolve()
-    logs, timings = folder / "logs", folder / "timings"
-    for each, pattern in ((logs, "*.log"), (timings, "*.jsonl")):
-        each.mkdir(parents=True, exist_ok=True)
-        for earlier in each.glob(pattern):
-            earlier.unlink()
-
-    plan = Plan(arguments.rehearse, arguments.jobs, timings, arguments.gtest)
+    phases: Sequence[str] = arguments.phases
+    plan = Plan(arguments.rehearse, arguments.jobs, arguments.gtest, phases)
     if arguments.only is not None:
-        for step in plan.steps[1 + len(plan.build) :]:
-            if arguments.only not in step.name and not step.name.startswith("build"):
-                step.status, step.note = "skipped", "left out by --only"
-    if arguments.rehearse != "python" and shutil.which("nvcc") is None:
-        sys.exit("gpu_check: nvcc is not on the PATH")
-    plan.stage_sources()
+        _leave_out(plan, arguments.only)
+    shutil.rmtree(plan.results, ignore_errors=True)
+    for each in (plan.results / "logs", plan.results / "timings", arguments.report):
+        each.mkdir(parents=True, exist_ok=True)
+    packed = arguments.report.resolve() / "gpu-check.tar.gz"
+    found = report.Report(plan.machine, plan.steps, plan.results, bool(arguments.rehearse))
 
-    def write_report() -> None:
-        text = report.render(plan.machine, plan.steps, timings, bool(arguments.rehearse))
-        (folder / "report.md").write_text(text)
+    def save() -> None:
+        (plan.results / "report.md").write_text(found.in_full())
+        (plan.results / "summary.txt").write_text(found.summary())
+        archive.pack(plan.results, packed)
 
-    runner = Runner(logs, write_report)
+    runner = Runner(plan.results / "logs", save, arguments.jobs)
     for request in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(request, lambda *_: runner.stop())
-    with ThreadPoolExecutor(max(arguments.jobs, 1)) as pool:
-        tested = start + _TESTED_BY * seconds
-        running = [pool.submit(runner.run, [plan.machine], tested)]
-        runner.run(plan.build, tested)
-        running += [pool.submit(runner.run, lane, tested) for lane in plan.lanes]
-        for lane in running:
-            lane.result()
-    runner.run(plan.timed, start + seconds, share=True)
-
-    text = (folder / "report.md").read_text()
-    shown = text.partition(report.SPEED)[0] if arguments.rehearse else text
-    print(f"\n{shown}\nThe report and the logs are in {folder}")
+    save()
+    if plan.builds:
+        plan.stage_sources()
+    runner.run_stages(plan.stages, start + seconds)
+    save()
+    print(f"\n{found.summary()}All of it is in {packed}")
     return 0 if report.has_passed(plan.steps) else 1
 
 

@@ -1,29 +1,26 @@
 """Checks each contender's results, then times it with CUDA events."""
 
 import argparse
-import importlib
 import json
 import os
 import statistics
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 
+from gpu_check.cases import GROUPS
+from gpu_check.cases.case import COMPILED, SIMULATED, Case, Step
 from gpu_check.plan import BENCHMARKS
-from gpu_check.report import COPY, OURS, Timing
+from gpu_check.report import COPY, DEFAULT, OURS, Timing
 
-if TYPE_CHECKING:
-    from gpu_check.cases import Case, Step
-
-_EXTENSION = os.environ.get("SAMEDICE_SIMT_EXTENSION")
-_SAMPLES, _SAMPLE_SECONDS = (1, 0.0) if _EXTENSION else (7, 0.03)
+_TUNING = "SAMEDICE_CUDA_TUNING"
 
 
-def _sample(step: "Step", repeats: int) -> float:
+def _sample(step: Step, repeats: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     for _ in range(repeats):
@@ -33,57 +30,83 @@ def _sample(step: "Step", repeats: int) -> float:
     return float(start.elapsed_time(end)) / 1000 / repeats
 
 
-def _measure(case: "Case", contender: str, timed: bool) -> Timing:
+def _measure(case: Case, contender: str, shape: str = "") -> Timing:
     make, traffic = case.contenders[contender]
-    seconds, spread, error = 0.0, 0.0, ""
+    count, least_seconds = (1, 0.0) if SIMULATED else (5, 0.008) if shape else (7, 0.03)
+    seconds, spread, peak, error = 0.0, 0.0, 0, ""
+    os.environ[_TUNING] = "" if shape == DEFAULT else shape
     try:
         step = make()
         results = step()
         if contender != COPY:
             case.check(results)
         del results
-        if timed:
-            repeats = max(int(_SAMPLE_SECONDS / _sample(step, 1)), 1)
-            samples = [_sample(step, repeats) for _ in range(_SAMPLES)]
-            seconds = statistics.median(samples)
-            spread = (max(samples) - min(samples)) / seconds
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated()
+        first = _sample(step, 1)
+        peak = torch.cuda.max_memory_allocated() - held
+        repeats = max(int(least_seconds / first), 1)
+        samples = [first] if SIMULATED else [_sample(step, repeats) for _ in range(count)]
+        seconds = statistics.median(samples)
+        spread = (max(samples) - min(samples)) / seconds
     except Exception as raised:
         traceback.print_exc()
         error = f"{type(raised).__name__}: {raised}".splitlines()[0][:120]
+    finally:
+        os.environ[_TUNING] = ""
     return Timing(
         case=case.name,
         contender=contender,
-        has_target=case.has_target,
+        shape=shape,
         bytes=traffic,
         seconds=seconds,
         spread=spread,
+        peak=peak,
         error=error,
     )
+
+
+def _measurements(case: Case, times: bool, tunes: bool) -> Iterator[Timing]:
+    if times:
+        yield from (_measure(case, name) for name in case.contenders)
+    if tunes and case.shapes:
+        ours = next(name for name in case.contenders if name.startswith(OURS))
+        # The C++ tests try the other shapes on the simulated GPU.
+        for shape in (DEFAULT, *case.shapes[: 1 if SIMULATED else None]):
+            yield _measure(case, ours, shape)
+
+
+def _compile(cases: Iterator[Case], part: int, parts: int) -> None:
+    for index, case in enumerate(cases):
+        if index % parts == part and COMPILED in case.contenders:
+            case.contenders[COMPILED][0]()()
+            print(case.name)
 
 
 def main() -> int:
     """Return 1 if samedice failed or was wrong. A peer's failure only shows in its row."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="+", choices=BENCHMARKS)
-    parser.add_argument("--output", type=Path, help="for the times; without it, only check")
+    parser.add_argument("--time", action="store_true", help="time samedice and its peers")
+    parser.add_argument("--tune", action="store_true", help="time samedice's launch shapes")
+    parser.add_argument("--output", type=Path, default=os.devnull, help="for the times")
+    parser.add_argument("--compile", nargs=2, type=int, metavar=("PART", "PARTS"))
     arguments = parser.parse_args()
-    if _EXTENSION:
-        importlib.import_module("simulated_cuda").install(_EXTENSION)
-    from gpu_check.cases import Cases  # noqa: PLC0415 (it imports samedice)
-
+    os.environ[_TUNING] = ""  # the library follows it only if it is set before the first call
     warnings.filterwarnings("error", "samedice's kernels cannot run")
     torch.manual_seed(0)
+    cases = (case for group in arguments.groups for case in GROUPS[group]())
+    if arguments.compile:
+        _compile(cases, *arguments.compile)
+        return 0
+
     failures = 0
-    with Path(arguments.output or os.devnull).open("w") as output:
-        for group in arguments.groups:
-            for case in getattr(Cases(bool(_EXTENSION)), group)():
-                timings = [_measure(case, name, bool(arguments.output)) for name in case.contenders]
-                # A case at a time, so that one which is cut short gets no verdict.
-                output.write("".join(f"{json.dumps(each)}\n" for each in timings))
-                output.flush()
-                failed = [each["contender"] for each in timings if each["error"]]
-                failures += sum(name.startswith(OURS) for name in failed)
-                print(case.name, f"(failed: {', '.join(failed)})" if failed else "")
+    with arguments.output.open("w") as output:
+        for case in cases:
+            for timing in _measurements(case, arguments.time, arguments.tune):
+                print(json.dumps(timing), file=output, flush=True)
+                print(case.name, timing["contender"], timing["shape"], timing["error"], sep=" | ")
+                failures += bool(timing["error"]) and timing["contender"].startswith(OURS)
     print(f"samedice failed in {failures} rows")
     return 1 if failures else 0
 

@@ -1,21 +1,34 @@
-"""The steps of a check, in three phases: build, test side by side, and time alone."""
+"""The steps of a check, and how its time is shared out."""
 
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from gpu_check.steps import Step
+from gpu_check.steps import Stage, Step
 
 ROOT = Path(__file__).resolve().parents[2]
-BENCHMARKS = ("dropout", "cross_entropy", "random", "linear_cross_entropy")
+PHASES = ("record", "build", "time", "tune", "test")
+# The one-pass loss alone has blocks that wait for each other, so a hang there must cost no other.
+BENCHMARKS = ("cross_entropy", "dropout", "fused", "training", "draws", "one_pass")
+_COMPILED = ("cross_entropy", "dropout", "fused")
+_TUNED = ("cross_entropy", "dropout", "draws", "one_pass")
+_COMPILERS = 4
 _SANITIZERS = ("memcheck", "racecheck", "synccheck")
+_SANITIZED_PROGRAMS = "^(dropout|token_stats|sampling|softmax_dropout|divergence)_cuda$"
+_VERSIONS = """
+import importlib.metadata as m, platform
+def version(name):
+    return next((each.version for each in m.distributions(name=name)), "absent")
+names = "torch", "triton", "transformers", "liger_kernel"
+print("Python", platform.python_version(), *(f"{name} {version(name)}" for name in names))
+"""
 _DESCRIBE = (
     "nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader; "
-    "nvcc --version | tail -n 2; c++ --version | head -n 1; echo $(nproc) cores; "
-    '"$0" --version; "$0" -c "import importlib.metadata as m; print(m.version(\'torch\'))" | '
-    "sed 's/^/PyTorch /'"
+    '"$0" -c "$1"; '
+    "echo $(nproc) cores, $(nvcc --version | grep release), $(c++ --version | head -n 1)"
 )
 
 
@@ -33,10 +46,11 @@ def _architectures() -> list[str]:
 class Plan:
     """`rehearse` is None on a GPU; else "all", or "python" for the part that needs no nvcc."""
 
-    def __init__(self, rehearse: str | None, jobs: int, timings: Path, gtest: str) -> None:
+    def __init__(self, rehearse: str | None, jobs: int, gtest: str, phases: Sequence[str]) -> None:
         self._gtest = Path(gtest).resolve() if gtest else ""
-        self._rehearse, self._jobs, self._timings = rehearse, str(jobs), timings
+        self._rehearse, self._jobs = rehearse, str(jobs)
         self._folder = ROOT / "build" / ("gpu-check" + (f"-{rehearse}" if rehearse else ""))
+        self.results = self._folder / "results"
         self._package = self._folder / "package"
         path = self._package, ROOT / "tools", ROOT / "tests/gpu", os.environ.get("PYTHONPATH")
         self._environment = {
@@ -57,20 +71,56 @@ class Plan:
             stand_in = self._folder / "compat/cudnn/libcudnn.so"
             self._environment["SAMEDICE_CUDNN_STAND_IN"] = str(stand_in)
 
-        self.machine = Step("machine", ["sh", "-c", _DESCRIBE, sys.executable])
+        self.machine = Step("machine", ["sh", "-c", _DESCRIBE, sys.executable, _VERSIONS])
         self._configure = Step("configure", self._configuration())
-        self.build = [self._configure, *self._extension()]
-        if rehearse == "python":  # as few processes as can be, since each imports PyTorch
-            self.lanes = [[self._python("PyTorch tests", *self._pytest(ROOT / "tests/gpu"))]]
-            self.timed = [self._benchmark("time everything", *BENCHMARKS)]
-        else:
-            self.lanes = [self._programs(), *([each] for each in self._python_checks())]
-            self.timed = [self._benchmark(f"time {name}", name) for name in BENCHMARKS]
+        if rehearse != "python" and shutil.which("nvcc") is None:
+            self._configure.status, self._configure.note = "failed", "nvcc is not on the PATH"
+        self._build = [self._configure, *self._extension()]
+        # Every other phase starts with the build, which is quick once it has been done.
+        self.builds = bool(rehearse) or set(phases) != {"record"}
+        # The weights add up to 28, so the build may take half of the time. The tests come last,
+        # since they take whatever they are given.
+        self.stages = [Stage(self._first_lanes("record" in phases), 14)]
+        if rehearse == "python":
+            self.stages += self._few_processes(phases)
+            return
+        if "time" in phases:
+            self.stages.append(Stage([[self._compiling(k)] for k in range(_COMPILERS)], 2))
+            self.stages.append(Stage([[self._measuring(["time"], b) for b in BENCHMARKS]], 6, True))
+        if "tune" in phases:
+            self.stages.append(Stage([[self._measuring(["tune"], b) for b in _TUNED]], 2, True))
+        if "test" in phases:
+            lanes = [[each] for each in (*self._confirming(phases), *self._python_checks())]
+            self.stages.append(Stage([self._programs(), *lanes], 4))
 
     @property
     def steps(self) -> list[Step]:
         """All of them, in the report's order."""
-        return [self.machine, *self.build, *(s for lane in self.lanes for s in lane), *self.timed]
+        return [step for stage in self.stages for step in stage.steps]
+
+    def _first_lanes(self, records: bool) -> list[list[Step]]:
+        recording = self._python("record", "-m", "gpu_check.record", self.results / "hardware")
+        recording.in_summary = True
+        if self._rehearse:  # whose stand-ins for PyTorch's random kernels are ours
+            return [[self.machine], self._build + [recording] * records]
+        recording.needs = ()
+        return [[recording] * records, [self.machine], self._build * self.builds]
+
+    def _confirming(self, phases: Sequence[str]) -> list[Step]:
+        arguments = "-m", "gpu_check.confirm", self.results / "hardware"
+        step = self._python("replay the recording", *arguments)
+        step.in_summary = True
+        return [step] * ("record" in phases)
+
+    def _few_processes(self, phases: Sequence[str]) -> list[Stage]:
+        """Each process imports PyTorch, which is most of a rehearsal's work."""
+        lanes = []
+        if modes := [mode for mode in ("time", "tune") if mode in phases]:
+            lanes.append([self._measuring(modes, *BENCHMARKS), *self._confirming(phases)])
+        if "test" in phases:
+            tests = self._pytest(ROOT / "tests/gpu")
+            lanes.append([self._python("PyTorch tests", *tests)])
+        return [Stage(lanes, 14)]
 
     def stage_sources(self) -> None:
         """Lay out the package, which the build then gives its extension module."""
@@ -107,19 +157,29 @@ class Plan:
         options = ("-L", label, "-j", self._jobs, "--output-on-failure", "--no-tests=error")
         # The programs that were built are worth running, even if another was not.
         ctest, needs = ["ctest", "--test-dir", str(self._folder), *options], [self._configure]
-        some = Step("memcheck in C++", [*ctest, "-R", "^(dropout|token_stats)_cuda$"], needs)
+        some = Step("memcheck in C++", [*ctest, "-R", _SANITIZED_PROGRAMS], needs)
         tests = Step("C++ tests", ctest, needs, excuse="skipped for want of GoogleTest")
         return [self._ninja("build the programs"), tests, self._sanitized("memcheck", some)]
 
     def _python(self, name: str, *arguments: str | Path) -> Step:
-        return Step(name, [sys.executable, *arguments], self.build[-1:], self._environment)
+        simulated = ["-m", "simulated_cuda"] if self._rehearse and arguments[1] != "pytest" else []
+        command = [sys.executable, *simulated, *arguments]
+        return Step(name, command, self._build[-1:], self._environment)
 
     def _pytest(self, path: Path) -> list[str | Path]:
         return ["-m", "pytest", "-v", "--tb=short", "-pno:cacheprovider", "-pno:logging", path]
 
-    def _benchmark(self, name: str, *arguments: str, timed: bool = True) -> Step:
-        output = [f"--output={self._timings / arguments[0]}.jsonl"] if timed else []
-        return self._python(name, "-m", "gpu_check.benchmark", *arguments, *output)
+    def _measuring(self, modes: Sequence[str], *groups: str) -> Step:
+        name = f"{' and '.join(modes)} {groups[0] if len(groups) == 1 else 'everything'}"
+        order = BENCHMARKS.index(groups[0])
+        output = self.results / "timings" / f"{order}-{modes[0]}-{groups[0]}.jsonl"
+        options = [f"--output={output}", *(f"--{mode}" for mode in modes)]
+        return self._python(name, "-m", "gpu_check.benchmark", *groups, *options)
+
+    def _compiling(self, part: int) -> Step:
+        """These fill torch.compile's cache side by side, which keeps the timed stage short."""
+        arguments = *_COMPILED, "--compile", str(part), str(_COMPILERS)
+        return self._python(f"compile peers {part + 1}", "-m", "gpu_check.benchmark", *arguments)
 
     def _sanitized(self, tool: str, step: Step) -> Step:
         options = f"--tool {tool} --error-exitcode 1 --report-api-errors no --target-processes all"
@@ -140,6 +200,4 @@ class Plan:
         return [
             *(self._python(file.stem, *self._pytest(file)) for file in files),
             *(self._sanitized(tool, self._python(tool, *brief)) for tool in _SANITIZERS),
-            # These also fill torch.compile's cache, which keeps the timed phase short.
-            *(self._benchmark(f"check {name}", name, timed=False) for name in BENCHMARKS),
         ]

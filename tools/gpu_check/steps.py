@@ -8,9 +8,12 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from gpu_check.archive import plain
 
 Status = Literal["not started", "running", "passed", "failed", "out of time", "skipped"]
 
@@ -24,6 +27,7 @@ class Step:
     needs: Sequence["Step"] = ()  # skipped unless these passed
     environment: Mapping[str, str] = field(default_factory=dict)
     excuse: str | None = None  # output that means "this machine cannot", and not a failure
+    in_summary: bool = False  # its last line is worth reading even if it passed
     status: Status = "not started"
     seconds: float = 0
     note: str = ""
@@ -35,17 +39,49 @@ class Step:
         return [line[:200] for line in text.splitlines() if line.strip()][-count:]
 
 
-class Runner:
-    """Runs steps from any number of threads, and calls `changed` after each."""
+@dataclass
+class Stage:
+    """Lanes of steps that run side by side, or else one lane that has the machine to itself."""
 
-    def __init__(self, logs: Path, changed: Callable[[], None]) -> None:
-        self._logs, self._changed = logs, changed
+    lanes: Sequence[Sequence[Step]]
+    weight: float  # it may take this part of the time that is left, beside the later stages'
+    alone: bool = False
+
+    @property
+    def steps(self) -> list[Step]:
+        """Those of every lane."""
+        return [step for lane in self.lanes for step in lane]
+
+
+class Runner:
+    """Runs steps from any number of threads. It calls `changed` after each, and now and then."""
+
+    _SAVE_SECONDS = 15
+
+    def __init__(self, logs: Path, changed: Callable[[], None], jobs: int = 1) -> None:
+        self._logs, self._changed, self._jobs = logs, changed, max(jobs, 1)
         self._lock = threading.Lock()
         self._stopped = threading.Event()
+        self._saved = time.monotonic()
 
     def stop(self) -> None:
         """End what is running, and start nothing more."""
         self._stopped.set()
+
+    def run_stages(self, stages: Sequence[Stage], deadline: float) -> None:
+        """Run the stages in order. None can take a later one's time, but each can add to it."""
+        for index, stage in enumerate(stages):
+            now, part = time.monotonic(), stage.weight / sum(s.weight for s in stages[index:])
+            end = now + part * (deadline - now)
+            with ThreadPoolExecutor(self._jobs) as pool:
+                for lane in [pool.submit(self.run, each, end, stage.alone) for each in stage.lanes]:
+                    lane.result()
+
+    def _save(self, unless_within: float = 0) -> None:
+        with self._lock:
+            if time.monotonic() - self._saved >= unless_within:
+                self._changed()
+                self._saved = time.monotonic()
 
     def run(self, steps: Sequence[Step], deadline: float, share: bool = False) -> None:
         """Run the steps in order until `deadline`, a value of `time.monotonic`.
@@ -60,18 +96,19 @@ class Runner:
             elif step.status == "not started":
                 self._execute(step, start + part * (deadline - start))
             step.seconds = time.monotonic() - start
-            with self._lock:
-                print(f"{step.status:>11}  {step.seconds:5.0f} s  {step.name}", flush=True)
-                self._changed()
+            print(f"{step.status:>11}  {step.seconds:5.0f} s  {step.name}\n", end="", flush=True)
+            # After a request to stop, the summary must not wait for each step that is left.
+            self._save(self._SAVE_SECONDS if self._stopped.is_set() else 0)
 
     def _execute(self, step: Step, deadline: float) -> None:
         if self._stopped.is_set() or time.monotonic() >= deadline:
             step.status = "out of time"
             return
         command = [str(each) for each in step.command]
-        step.status, step.log = "running", self._logs / f"{step.name.replace(' ', '-')}.log"
-        with step.log.open("w") as log:
-            print("$", shlex.join(command), file=log, flush=True)
+        file = self._logs / f"{plain(step.name)}.log"
+        with file.open("w") as log:
+            step.status, step.log = "running", file
+            print("$", shlex.join(command).replace("\n", "\\n"), file=log, flush=True)
             try:
                 process = subprocess.Popen(
                     command,
@@ -87,6 +124,7 @@ class Runner:
         while process.poll() is None and time.monotonic() < deadline:
             if self._stopped.wait(0.02):
                 break
+            self._save(self._SAVE_SECONDS)
         code = process.poll()
         # Ninja's compilers have groups of their own, and it stops them only if it is asked to.
         for request in (signal.SIGTERM, signal.SIGKILL):
@@ -94,5 +132,5 @@ class Runner:
                 os.killpg(process.pid, request)
                 process.wait(2)
         step.status = "out of time" if code is None else "failed" if code else "passed"
-        if code and step.excuse and step.excuse in step.log.read_text(errors="replace"):
+        if code and step.excuse and step.excuse in file.read_text(errors="replace"):
             step.status, step.note = "skipped", step.excuse

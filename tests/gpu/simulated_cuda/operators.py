@@ -1,12 +1,16 @@
 """Replaces PyTorch's CUDA kernels by its CPU ones, and says when a real one would wait."""
 
+import contextlib
+import functools
 import warnings
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree
 
 import samedice.torch as st
+from samedice.torch._draws.attention_choice import Call, choose, gpu_of
 from samedice.torch._draws.device_generator import DeviceGenerator
 from samedice.torch._intercept.modes import bound
 from samedice.torch._intercept.random_operators import stand_in_for
@@ -78,9 +82,8 @@ def _wide_product(operator, args, kwargs):
 def _compute(operator, args, kwargs):
     if operator in _WIDE_PRODUCTS:
         return _wide_product(operator, args, kwargs)
-    if stand_in := stand_in_for(
-        operator, "h100"
-    ):  # drawn as a GPU would, by samedice's CPU kernels
+    # Drawn as a GPU would, by samedice's CPU kernels.
+    if stand_in := stand_in_for(operator, "h100"):
         arguments = bound(operator, args, kwargs)
         generator = torch.cuda.default_generators[0]
         assert (arguments.pop("generator", None) or generator)._cdata == generator._cdata
@@ -129,14 +132,29 @@ def _kernel(operator):
     return kernel
 
 
+@functools.cache
+def _node_named(kernel):
+    """An identity that autograd shows under the name of that fused kernel's node."""
+    methods = {"forward": lambda ctx, x: x.clone(), "backward": lambda ctx, grad: grad}
+    members = {name: staticmethod(method) for name, method in methods.items()}
+    return type(f"ScaledDotProduct{kernel.title()}Attention", (torch.autograd.Function,), members)
+
+
 def _attention(query, key, value, mask=None, dropout_p=0.0, is_causal=False, **options):
+    call = Call(query, key, value, mask, dropout_p, query.shape[-2], is_causal, False)
+    gpu = gpu_of(runtime.PROFILE, runtime.PROFILE.name, False)
+    kernel, obstacle, _ = choose(call, gpu, options.get("enable_gqa", False))
     generator = torch.cuda.default_generators[0]
     seed, offset = generator.position
     stream = DeviceGenerator.seeded(generator.profile, seed).set_offset(offset)
     options |= {"generator": stream, "profile": runtime.PROFILE}
-    out = st.scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal, **options)
+    # cuDNN's mask is not known, and it moves the offset as the efficient kernel does.
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION) if obstacle else contextlib.nullcontext():
+        out = st.scaled_dot_product_attention(
+            query, key, value, mask, dropout_p, is_causal, **options
+        )
     generator.set_offset(stream.get_offset())
-    return out
+    return out if kernel == "math" else _node_named("cudnn" if obstacle else kernel).apply(out)
 
 
 def install():
