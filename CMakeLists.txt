@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.21)
-project(samedice VERSION 0.1.0 LANGUAGES C CXX
+
+set(version_header ${CMAKE_CURRENT_SOURCE_DIR}/include/samedice/version.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_header})
+file(STRINGS ${version_header} version REGEX "^#define SAMEDICE_VERSION_")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(samedice VERSION ${version} LANGUAGES C CXX
         DESCRIPTION "Philox random numbers, dropout and cross-entropy at memory speed")
 
 option(SAMEDICE_SHARED "Build libsamedice as a shared library" ON)

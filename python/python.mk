@@ -2,6 +2,10 @@
 PYTHON ?= python3
 VENV ?= build/venv
 OLDEST_VENV ?= build/venv-oldest
+WHEEL_VENV ?= build/venv-wheel
+# The Python that a release's wheel is tried on. A later one than 3.12 shows that one file serves.
+WHEEL_TEST_PYTHON ?= $(WHEEL_VENV)/bin/python
+WHEEL_FLAGS ?=
 PYTEST_FLAGS ?=
 PYTHON_BENCHMARKS += benchmarks/python/torch_speed.py
 PYTHON_BENCHMARKS += benchmarks/python/attention.py
@@ -20,7 +24,8 @@ HAS_VENV_AND_HEADERS := 'import ensurepip, sysconfig; open(sysconfig.get_path("i
 # Left alone, the build would take Python's name for the compiler, and ccache tells names apart.
 PIP_CACHED := CXX=$${CXX:-c++} $(CACHED)
 
-.PHONY: python-package test-python test-python-oldest test-python-install lint-python bench-python demo-python
+.PHONY: python-package test-python test-python-oldest test-python-install lint-python bench-python demo-python \
+        wheel
 
 $(PYTHON_TOOLS): python/requirements-dev.txt
 	@tools/install-packages.sh $(BUILD_PACKAGES) git ccache
@@ -47,12 +52,32 @@ python-package: $(PYTHON_PACKAGE)
 test-python: $(PYTHON_PACKAGE) test-python-install
 	$(call PYTEST,$(VENV))
 
-# Python 3.10 comes from conda-forge if the machine has none.
+# $(call environment,<Python's version>) makes the target's folder, with the requirements that it
+# depends on. That Python comes from conda-forge if the machine has none.
+define environment
+test -x $(@D)/bin/python || python$(1) -m venv $(@D) 2>/dev/null || \
+  { rm -rf $(@D); micromamba create -qy -p $(abspath $(@D)) -c conda-forge python=$(1) pip; }
+$(@D)/bin/python -m pip install --quiet --no-compile --requirement $<
+touch $@
+endef
+
 $(OLDEST_VENV)/.samedice-tools: python/requirements-oldest.txt
-	test -x $(OLDEST_VENV)/bin/python || python3.10 -m venv $(OLDEST_VENV) 2>/dev/null || \
-	  { rm -rf $(OLDEST_VENV); micromamba create -qy -p $(abspath $(OLDEST_VENV)) -c conda-forge python=3.10 pip; }
-	$(OLDEST_VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
-	touch $@
+	$(call environment,3.10)
+
+$(WHEEL_VENV)/.samedice-tools: python/requirements-wheel.txt
+	$(call environment,3.12)
+
+# What a release uploads, in dist/: the sdist, and a wheel with the CUDA kernels for Python 3.12 and
+# later. It asks for this machine's glibc; cibuildwheel's containers have an older one.
+wheel: $(WHEEL_VENV)/.samedice-tools
+	@command -v nvcc >/dev/null || { echo "make wheel needs nvcc on the PATH" >&2; false; }
+	rm -rf dist build/release-wheel
+	$(WHEEL_VENV)/bin/python -m build --outdir build/release-wheel $(WHEEL_FLAGS)
+	PATH=$(abspath $(WHEEL_VENV))/bin:$$PATH auditwheel repair --wheel-dir dist build/release-wheel/*.whl
+	cp build/release-wheel/*.tar.gz dist
+	$(WHEEL_VENV)/bin/abi3audit --strict dist/*.whl
+	$(WHEEL_VENV)/bin/twine check --strict dist/*
+	tests/package/check_wheel.sh $(WHEEL_TEST_PYTHON) dist/*.whl cuda
 
 test-python-oldest: $(PYTHON_PACKAGE) $(OLDEST_VENV)/.samedice-tools
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
