@@ -40,9 +40,19 @@ OTHERS |= {"rotary_dim": 8, "expand": 2}
 UNSET = {"pad_token_id": 1, "decoder_start_token_id": 1, "head_dim": 32, "num_key_value_heads": 2}
 UNSET |= {"n_routed_experts": 8, "num_experts_per_tok": 2, "n_shared_experts": 1, "n_group": 1}
 OTHERS |= {"mamba_chunk_size": 8, "mamba_n_heads": 8, "mamba_d_head": 16, "mamba_d_ssm": 128}
+SPECIAL = {
+    "axk2": {"n_group": 2},
+    "esm": {"vocab_size": CLASSES},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "mamba2": {"num_heads": 4, "n_groups": 1},
+    "xlnet": {"d_head": 32},
+    "xlstm": {"embedding_dim": 64},
+    "xmod": {"default_language": "en_XX"},
+    "zaya": {"num_experts_per_tok": 1},
+}
 
 
-def shrunk(given, layers, keep_heads):
+def shrunk(given, layers, wide):
     """Make a configuration's values small."""
     values, depth = (
         dict(given),
@@ -54,7 +64,7 @@ def shrunk(given, layers, keep_heads):
     )
     for name, value in given.items():
         if isinstance(value, dict) and ("model_type" in value or name.endswith("config")):
-            values[name] = shrunk(value, layers, keep_heads)
+            values[name] = shrunk(value, layers, wide)
         elif isinstance(value, list) and len(value) == depth > 0:
             values[name] = value[:layers]
         elif type(value) is not int:
@@ -63,11 +73,11 @@ def shrunk(given, layers, keep_heads):
         elif name in LAYERS.split():
             values[name] = min(value, layers)
         elif name in WIDTHS.split():
-            values[name] = 2 * (given.get("num_attention_heads") or 16) * 2 if keep_heads else 64
-        elif name in HEADS.split() and not keep_heads:
+            values[name] = 256 if wide else 64
+        elif name in HEADS.split():
             values[name] = 2
-        elif name == "head_dim" and not keep_heads and "qk_rope_head_dim" not in given:
-            values[name] = 32 if layers == 2 else value
+        elif name == "head_dim" and "qk_rope_head_dim" not in given:
+            values[name] = 128 if wide else 32 if layers == 2 else value
         elif name in OTHERS and value > 0:
             values[name] = OTHERS[name]
         elif name.endswith("vocab_size") and value > CLASSES:
@@ -81,11 +91,12 @@ def tiny(kind):
     """Return a model and a batch that it accepts, or None."""
     tokens = torch.randint(10, CLASSES - 10, (2, 8))
     batch = {"input_ids": tokens, "labels": tokens.index_fill(1, torch.tensor([3]), -100)}
-    for layers, keep_heads in ((2, False), (4, False), (4, True), (6, False), (64, False)):
+    for layers, wide in ((2, False), (4, False), (2, True), (6, False), (64, False)):
         with contextlib.suppress(Exception):  # any size may be one that this class refuses
-            values = shrunk(kind.config_class().to_dict(), layers, keep_heads)
-            config = kind.config_class.from_dict(values)
+            values = shrunk(kind.config_class().to_dict(), layers, wide)
+            config = kind.config_class.from_dict(values | SPECIAL.get(values["model_type"], {}))
             config.use_cache = False
+            config.decoder_start_token_id = 1
             with torch.device("meta"):
                 if sum(each.numel() for each in kind(config).parameters()) > 3e7:
                     continue
@@ -93,6 +104,7 @@ def tiny(kind):
             for name, tensor in model.state_dict().items():
                 if name.endswith("bias") and tensor.is_floating_point():
                     tensor.normal_(std=0.1)
+            results(model, batch)  # some models rebuild themselves in their first call
             if (found := results(model, batch))[0].isfinite().all():
                 return model, batch, found
     return None
