@@ -130,8 +130,10 @@ class Plan:
 
     def _configuration(self) -> list[str | Path]:
         switches = {"GPU_CHECK": True, "PYTHON": True, "SHARED": True}
-        if self._rehearse == "all":  # as on a machine without Highway
-            switches |= {"SIMT": True, "SIMD": False}
+        if self._rehearse != "python":  # Highway may be absent, and nothing is timed on the CPU
+            switches |= {"SIMD": False}
+        if self._rehearse == "all":
+            switches |= {"SIMT": True}
         if self._rehearse == "python":  # with the tests' flags, so that ccache has the objects
             switches |= {"SIMT": True, "CUDA": False, "COMPAT": False, "WERROR": True}
         return [
