@@ -15,7 +15,7 @@ PHASES = ("record", "build", "time", "tune", "test")
 BENCHMARKS = ("cross_entropy", "dropout", "fused", "training", "draws", "one_pass")
 _COMPILED = ("cross_entropy", "dropout", "fused")
 _TUNED = ("cross_entropy", "dropout", "draws", "one_pass")
-_COMPILERS = 4
+_COMPILERS = 6
 _SANITIZERS = ("memcheck", "racecheck", "synccheck")
 _SANITIZED_PROGRAMS = "^(dropout|token_stats|sampling|softmax_dropout|divergence)_cuda$"
 _VERSIONS = """
@@ -115,11 +115,11 @@ class Plan:
     def _few_processes(self, phases: Sequence[str]) -> list[Stage]:
         """Each process imports PyTorch, which is most of a rehearsal's work."""
         lanes = []
-        if modes := [mode for mode in ("time", "tune") if mode in phases]:
-            lanes.append([self._measuring(modes, *BENCHMARKS), *self._confirming(phases)])
         if "test" in phases:
-            tests = self._pytest(ROOT / "tests/gpu")
-            lanes.append([self._python("PyTorch tests", *tests)])
+            lanes.append([self._python("PyTorch tests", *self._pytest(ROOT / "tests/gpu"))])
+            lanes.append(self._confirming(phases))
+        if modes := [mode for mode in ("time", "tune") if mode in phases]:
+            lanes.append([self._measuring(modes, *BENCHMARKS)])
         return [Stage(lanes, 14)]
 
     def stage_sources(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import importlib.util
 from collections.abc import Iterator, Sequence
@@ -75,6 +76,8 @@ def _case(
         loss, gradient = backward(prepared(without_dropout), accelerated)
         require_near("the loss without dropout", loss, expected()[0], 5e-3)
         require_near("the embedding's gradient", gradient, expected()[1], 1e-1)
+        if not SIMULATED:
+            gc.collect()  # earlier models, each of many GB, may be in cycles
         model = prepared(sizes)
         optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
 
