@@ -27,6 +27,54 @@ TEST_P(Dropout, LargeOutputsEqualInPlaceOnesAtAnyAlignment) {
   }
 }
 
+// A turn of this GPU is 768 threads. The sizes and origins fall on both sides of a word of the
+// mask, of a turn, and of what is drawn at once.
+TEST_P(Dropout, AGpusMaskIsAppliedAsItIsDrawn) {
+  Rng rng(1);
+  for (int trial = 0; trial < 90 && !HasFailure(); ++trial) {
+    const DType dtype = floating_types[trial % 3];
+    const std::int64_t count =
+        pick_of(rng, {64, 192, 3072, 6144, 24576, 49152}) + 4 * pick(rng, -2, 2);
+    DropoutOptions options{.p = 0.3, .seed = rng(), .offset = 4 * (rng() >> 2)};
+    options.profile = Profile::named(pick_of(rng, {"cuda-3x256", "h100", "ascend-950"}));
+    if (coin(rng)) options.shard = Shard{{1 << 16}, {pick_of(rng, {8, 64, 3008, 6144})}};
+    SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << count);
+    Tensor input(dtype, {count}), apart(input.layout(), pick_of(rng, {0, 1, 8}));
+    input.fill([&](auto) { return pick(rng, 0, 50) == 0 ? -HUGE_VAL : pick_real(rng, -8, 8); });
+    const std::vector<bool> keeps = reference_keeps(input.layout(), options);
+    const std::vector<double> want =
+        reference_apply(input.values(), keeps, dtype, dtype, options, false);
+    Tensor& out = coin(rng) ? apart : input;
+    std::vector<std::uint8_t> mask(dropout_mask_bytes({count}), 0xAA);
+    set_threads(1 + trial % 2);
+    dropout(input.view(), out.view(), mask, options);
+    EXPECT_TRUE(identical(out.values(), want));
+    EXPECT_TRUE(out.gaps_untouched());
+    EXPECT_EQ(mask, packed(keeps));
+  }
+}
+
+TEST_P(Dropout, StreamedOutputsEqualTheirMasksApplied) {
+  if (GetParam() == Isa::plain) GTEST_SKIP() << "it never streams";
+  constexpr std::int64_t bytes = 13 << 20;
+  std::vector<std::uint16_t> input(bytes / 2), want(bytes / 2), memory(bytes / 2 + 64);
+  for (std::size_t i = 0; i < input.size(); ++i) input[i] = 0x3000 + i % 4093;
+  auto* const aligned = memory.data() + -reinterpret_cast<std::uintptr_t>(memory.data()) % 64 / 2;
+  for (const auto& [dtype, profile] :
+       {std::pair{DType::f32, "ascend-950"}, {DType::bf16, "portable"}}) {
+    const Layout layout(dtype, {bytes / size_of(dtype)});
+    const DropoutOptions options{.p = 0.1, .seed = 5, .profile = Profile::named(profile)};
+    std::vector<std::uint8_t> mask(dropout_mask_bytes(layout.shape));
+    dropout_mask(layout, mask, options);
+    dropout_backward({input.data(), layout}, mask, {want.data(), layout}, options);
+    for (const int misalign : {0, 8}) {
+      std::ranges::fill(memory, 0xFFFF);
+      dropout({input.data(), layout}, {aligned + misalign, layout}, options);
+      EXPECT_TRUE(std::equal(want.begin(), want.end(), aligned + misalign)) << profile << misalign;
+    }
+  }
+}
+
 TEST_P(Dropout, RoundsEverySixteenBitNumber) {
   std::vector<std::uint16_t> patterns(1 << 16);
   std::iota(patterns.begin(), patterns.end(), 0);

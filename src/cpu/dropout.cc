@@ -129,6 +129,8 @@ class ValueWriter final : public DecisionSink {
       residual_.emplace(*values.residual, values.out);
       options_.stream = options_.stream && values.residual->data != values.out.data;
     }
+    if (input == out && axes.rank == 1 && !stages())
+      draw_and_apply_ = kernels.draw_and_apply[input];
   }
 
   bool stages() const override {
@@ -160,6 +162,15 @@ class ValueWriter final : public DecisionSink {
     return draws;
   }
 
+  bool draw_and_take(std::int64_t begin, std::int64_t count, const GridDraw& draw) const override {
+    if (draw_and_apply_ == nullptr) return false;
+    draw_and_apply_(
+        {element(values_.input, begin), nullptr, nullptr, element(values_.out, begin), count},
+        options_, draw);
+    if (mask_ != nullptr) store_bits(mask_, begin, count, draw.bits);
+    return true;
+  }
+
  private:
   const plan::Dropout::Values& values_;
   Axes<2> axes_;
@@ -167,6 +178,7 @@ class ValueWriter final : public DecisionSink {
   std::optional<Addend> bias_, residual_;
   DropoutKernels::Apply apply_;
   DropoutKernels::ApplyAndDraw apply_and_draw_ = nullptr;
+  DropoutKernels::DrawAndApply draw_and_apply_ = nullptr;
   ApplyOptions options_;
 };
 

@@ -40,6 +40,13 @@ SAMEDICE_INLINE std::uint64_t first_index(const BlockList& list) {
   return list.base.low - math::PortableStream{}.counter(math::Use::dropout_upper, 0).low;
 }
 
+// Asks for the decisions of a grid of width 4 or 8 from the place `first` on, within one turn.
+struct GridDraw {
+  const math::KeepRule& rule;
+  math::GridPlace first;
+  std::uint8_t* bits;
+};
+
 // The deciding kernels may write up to bit_slack bytes more than asked, except to a plane
 // whose thread count is a multiple of 256.
 struct DropoutKernels {
@@ -62,6 +69,11 @@ struct DropoutKernels {
   using ApplyAndDraw = void (*)(const ApplyRun& run, const std::uint8_t* bits,
                                 const ApplyOptions& options, const PortableDraw& draw);
   ApplyAndDraw apply_and_draw[4];
+  // The same for a grid, which has no ties to break, so that the run takes the decisions that are
+  // being drawn. It has whole words of them, and no addends.
+  using DrawAndApply = void (*)(const ApplyRun& run, const ApplyOptions& options,
+                                const GridDraw& draw);
+  DrawAndApply draw_and_apply[4];
 };
 SAMEDICE_DECLARE_KERNELS(DropoutKernels);
 

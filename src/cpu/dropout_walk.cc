@@ -97,12 +97,18 @@ DropoutWalk::DropoutWalk(const math::KeepRule& rule, std::span<const std::uint8_
 void DropoutWalk::run(const DecisionSink& sink) const {
   if (count_ == 0) return;
   if (!in_order()) return permuted(sink);
-  const bool listed = stored_.empty() && rule_.kind == math::KeepRule::Kind::portable &&
-                      positions_.inner().strides[0] != 0;
+  using Kind = math::KeepRule::Kind;
+  const std::int64_t stride = positions_.inner().strides[0];
+  auto walk = &DropoutWalk::straight;
+  if (stored_.empty() && rule_.kind == Kind::portable && stride != 0) {
+    walk = &DropoutWalk::pipelined;
+  } else if (stored_.empty() && rule_.kind == Kind::grid && rule_.grid.width >= 4 &&
+             positions_.rank == 1 && stride == 1 && first_ % 64 == 0) {
+    walk = &DropoutWalk::by_turns;
+  }
   parallel_for(math::ceil_div(count_, usual), threads_, Schedule::even,
                [&](int, std::int64_t begin, std::int64_t end) {
-                 (this->*(listed ? &DropoutWalk::pipelined : &DropoutWalk::straight))(
-                     begin * usual, std::min(end * usual, count_), sink);
+                 (this->*walk)(begin * usual, std::min(end * usual, count_), sink);
                  finish_streaming();
                });
 }
@@ -169,6 +175,21 @@ void DropoutWalk::pipelined(std::int64_t begin, std::int64_t end, const Decision
   for (std::int64_t done = 0; done < ready; done += most) {
     sink.take(at + done, std::min(most, ready - done), bits + done / 8, nullptr);
   }
+}
+
+// The sink draws for itself, from one turn of the grid at a time. A turn has whole words.
+void DropoutWalk::by_turns(std::int64_t begin, std::int64_t end, const DecisionSink& sink) const {
+  constexpr std::int64_t most = 8 * usual;
+  const math::GridStream& grid = rule_.grid;
+  alignas(64) std::uint8_t bits[most / 8];
+  while (end - begin >= 64) {
+    const math::GridPlace at = grid.place(first_ + begin);
+    const std::int64_t count =
+        std::min({most, (end - begin) / 64 * 64, (grid.threads - at.thread) * grid.width});
+    if (!sink.draw_and_take(begin, count, {rule_, at, bits})) break;
+    begin += count;
+  }
+  if (begin < end) straight(begin, end, sink);
 }
 
 void DropoutWalk::permuted(const DecisionSink& sink) const {

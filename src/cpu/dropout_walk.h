@@ -20,6 +20,12 @@ class DecisionSink {
   virtual bool take(std::int64_t begin, std::int64_t count, const std::uint8_t* bits,
                     const PortableDraw* next) const = 0;
 
+  // Draws whole words of decisions as it takes them, or returns false if it never can.
+  virtual bool draw_and_take(std::int64_t /*begin*/, std::int64_t /*count*/,
+                             const GridDraw& /*draw*/) const {
+    return false;
+  }
+
  protected:
   ~DecisionSink() = default;
 };
@@ -38,6 +44,7 @@ class DropoutWalk {
  private:
   void straight(std::int64_t begin, std::int64_t end, const DecisionSink& sink) const;
   void pipelined(std::int64_t begin, std::int64_t end, const DecisionSink& sink) const;
+  void by_turns(std::int64_t begin, std::int64_t end, const DecisionSink& sink) const;
   void permuted(const DecisionSink& sink) const;
 
   const DropoutKernels& kernels_;

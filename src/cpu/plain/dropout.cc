@@ -81,6 +81,7 @@ const DropoutKernels& kernels_for<DropoutKernels, Isa::plain>() {
                                          {apply<H, F>, apply<H, H>, apply<H, B>, apply<H, D>},
                                          {apply<B, F>, apply<B, H>, apply<B, B>, apply<B, D>},
                                          {apply<D, F>, apply<D, H>, apply<D, B>, apply<D, D>}},
+                                        {},
                                         {}};
   return table;
 }

@@ -1,7 +1,7 @@
 #include "cpu/dropout.h"
 
 #include "cpu/simd/dropout_apply.h"
-#include "cpu/simd/philox.h"
+#include "cpu/simd/dropout_decide.h"
 
 namespace samedice::cpu {
 namespace simd {
@@ -9,116 +9,10 @@ namespace {
 
 // ---- Deciding
 
-// One bit a lane.
-template <class D>
-SAMEDICE_INLINE std::uint64_t mask_bits(D d, hn::Mask<D> mask) {
-  std::uint8_t bytes[8] = {};
-  hn::StoreMaskBits(d, mask, bytes);
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, bytes, (hn::MaxLanes(D()) + 7) / 8);
-  return bits;
-}
-
-// Puts `width` bits, a power of two, at a multiple of that. Bytes are filled in order.
-template <int width>
-SAMEDICE_INLINE void put_bits(std::uint8_t* to, std::int64_t bit, std::uint64_t bits) {
-  const auto at = static_cast<std::uint64_t>(bit);
-  if constexpr (width >= 8) {
-    std::memcpy(to + at / 8, &bits, width / 8);
-  } else {
-    to[at / 8] = (at % 8 == 0 ? 0 : to[at / 8]) | bits << at % 8;
-  }
-}
-
-// Bit i is set where lane i of a, then of b, is above the threshold; a tie may go either way.
-SAMEDICE_INLINE void put_above(std::uint8_t* to, V16 a, V16 b, V16 threshold) {
-#if HWY_TARGET == HWY_AVX2
-  // Packing both comparisons takes one movemask; Highway would take two, and two PEXTs.
-  const __m256i packed =
-      _mm256_packs_epi16((hn::Max(a, threshold) == a).raw, (hn::Max(b, threshold) == b).raw);
-  put_bits<32>(to, 0, _mm256_movemask_epi8(_mm256_permute4x64_epi64(packed, 0xD8)));
-#else
-  put_bits<2 * lanes>(to, 0, mask_bits(d16, threshold < a));
-  put_bits<2 * lanes>(to, 2 * lanes, mask_bits(d16, threshold < b));
-#endif
-}
-
-SAMEDICE_INLINE V16 upper_threshold(const PortableDraw& draw) {
-  return hn::Set(d16, static_cast<std::uint16_t>(draw.rule.threshold >> 16));
-}
-
-// Finds the ties among the groups from block `first` on, and redoes their blocks in full.
-__attribute__((noinline)) void break_ties(const PortableDraw& draw, const ListedWords& words,
-                                          std::int64_t first) {
-  Philox philox(draw.list.key, draw.list.rounds);
-  const V16 threshold = upper_threshold(draw);
-  auto counters = words.counters<0>(draw.list.base, first);
-  auto redo = [&](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-    const OrderedWords draws = in_order(group);
-    std::uint64_t ties = mask_bits(d16, hn::BitCast(d16, draws.first) == threshold) |
-                         mask_bits(d16, hn::BitCast(d16, draws.second) == threshold) << 2 * lanes;
-    for (; ties != 0; ties &= ties - 1) {
-      const std::int64_t i = index + __builtin_ctzll(ties) / 8;
-      if (i >= draw.list.blocks) break;
-      draw.bits[i] = math::portable_keep_byte(draw.rule.portable, draw.rule.threshold,
-                                              first_index(draw.list) + words[i]);
-    }
-  };
-  const std::int64_t end = lesser(first + philox_groups * blocks_per_vector, draw.list.blocks);
-  for (; first < end; first += 2 * blocks_per_vector) {
-    draw_groups<2>(philox, first, counters, redo, Nothing());
-  }
-}
-
-// Compares the upper halves of the draws alone; a tie, once in 65,536, needs the lower half too.
-// body(counters, emit, after) draws the list, in the manner of for_each_group().
-template <class Body>
-SAMEDICE_INLINE void decide(const PortableDraw& draw, Body body) {
-  const ListedWords words(draw.list);
-  const V16 threshold = upper_threshold(draw);
-  V16 nearest = hn::Set(d16, 0xFFFF);
-  std::int64_t tied[BlockList::capacity / blocks_per_vector];
-  std::int64_t tie_count = 0;
-  body(
-      words.counters<0>(draw.list.base),
-      [&, bits = draw.bits](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-        const OrderedWords draws = in_order(group);
-        const V16 a = hn::BitCast(d16, draws.first);
-        const V16 b = hn::BitCast(d16, draws.second);
-        put_above(bits + index, a, b, threshold);
-        nearest = hn::Min(nearest, hn::Min(a ^ threshold, b ^ threshold));
-      },
-      [&](std::int64_t first) SAMEDICE_INLINE_LAMBDA {
-        if (HWY_LIKELY(hn::AllFalse(d16, nearest == hn::Zero(d16)))) return;
-        tied[tie_count++] = first;
-        nearest = hn::Set(d16, 0xFFFF);
-      });
-  for (std::int64_t t = 0; t < tie_count; ++t) break_ties(draw, words, tied[t]);
-}
-
 void portable(const PortableDraw& draw) {
   decide(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
     for_each_group(draw.list.key, draw.list.rounds, draw.list.blocks, counters, emit, after);
   });
-}
-
-// Widths 4 and 8 use whole blocks in order; at 8, a thread's two steps alternate.
-void grid_whole_blocks(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
-                       std::uint8_t* bits) {
-  const bool two = rule.grid.width == 8;
-  const math::Counter start = rule.grid.counter(first.thread, first.step);
-  const V64 block = interleaved_lanes();
-  const V64 low = hn::Set(d64, start.low) + (block & hn::Set(d64, two ? 1 : 0));
-  const V64 thread = hn::Set(d64, start.high) + (two ? hn::ShiftRight<1>(block) : block);
-  const V32 limit = hn::Set(d32, rule.threshold);
-  for_each_group(rule.grid.seed, 10, two ? 2 * threads : threads,
-                 CountingFrom<2>{{{low, swap_halves(low), thread, hn::Zero(d64)}},
-                                 hn::Set(d64, blocks_per_vector / (two ? 2 : 1))},
-                 [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
-                   const OrderedWords words = in_order(group);
-                   put_bits<lanes>(bits, 4 * index, mask_bits(d32, words.first < limit));
-                   put_bits<lanes>(bits, 4 * index + lanes, mask_bits(d32, words.second < limit));
-                 });
 }
 
 template <int width>
@@ -151,7 +45,7 @@ void grid(const math::KeepRule& rule, math::GridPlace first, std::int64_t thread
           std::uint8_t* bits, std::int64_t plane) {
   if (rule.grid.width == 1) return grid_parts<1>(rule, first, threads, bits, plane);
   if (rule.grid.width == 2) return grid_parts<2>(rule, first, threads, bits, plane);
-  grid_whole_blocks(rule, first, threads, bits);
+  decide_whole_blocks({rule, first, bits}, threads * rule.grid.width, Nothing(), Nothing());
 }
 
 // ---- Applying
@@ -168,8 +62,8 @@ void apply_as(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
   };
   const std::int64_t count = run.count;
   std::int64_t i = 0;
-  for (const Store kind = store_kind(run.out, options.stream); i + applier.step <= count;
-       i += applier.step) {
+  for (const Store kind = store_kind(run.out, options.stream); i + apply_step <= count;
+       i += apply_step) {
     applier.fetch_ahead(i);
     applier.whole(i, bits_at(i), kind);
   }
@@ -185,40 +79,48 @@ void apply(const ApplyRun& run, const std::uint8_t* bits, std::int64_t bit,
 
 // ---- Both at once
 
-template <class T, bool adds, bool ten_rounds = false>
+// Calls each(i) for one round's share of the steps in `count` elements from `first` on.
+template <std::int64_t count, class Each>
+SAMEDICE_INLINE void share_of_round(int round, std::int64_t first, Each each) {
+  constexpr std::int64_t steps = count / apply_step;
+  const std::int64_t end = (round + 1) * steps / Philox::most_rounds;
+#pragma GCC unroll 2
+  for (std::int64_t s = round * steps / Philox::most_rounds; s < end; ++s) {
+    each(first + s * apply_step);
+  }
+}
+
+SAMEDICE_INLINE std::uint32_t step_bits(const std::uint8_t* bits, std::int64_t i) {
+  std::uint32_t kept = 0;
+  std::memcpy(&kept, bits + (i >> 3), sizeof kept);
+  return kept;
+}
+
+constexpr std::int64_t blocks_at_once = philox_groups * blocks_per_vector;
+static_assert(DropoutKernels::list_step % blocks_at_once == 0);
+
+template <class T, bool adds>
 void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const ApplyOptions& options,
                        const PortableDraw& draw) {
-  constexpr int rounds = Philox::most_rounds;
-  constexpr std::int64_t blocks = philox_groups * blocks_per_vector;
-  static_assert(DropoutKernels::list_step % blocks == 0);
-  constexpr std::int64_t step = Applier<T, T, adds>::step;
-  constexpr std::int64_t steps = 8 * blocks / step;
   decide(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
     Applier<T, T, adds> applier(run, options, false);
-    Philox philox(draw.list.key, ten_rounds ? 10 : draw.list.rounds);
+    Philox philox(draw.list.key, draw.list.rounds);
     const Store kind = store_kind(run.out, options.stream);
     const bool untied = std::is_same_v<T, BFloat16> && !adds && options.untied;
-    const std::int64_t bytes = run.count / 8;
-    for (std::int64_t first = 0, all = draw.list.blocks; first < all; first += blocks) {
+    const std::int64_t count = run.count;
+    for (std::int64_t first = 0, all = draw.list.blocks; first < all; first += blocks_at_once) {
       const auto fetch = [&](int round) SAMEDICE_INLINE_LAMBDA {
-        const std::int64_t end = (round + 1) * steps / rounds;
-#pragma GCC unroll 2
-        for (std::int64_t s = round * steps / rounds; s < end; ++s) {
-          applier.fetch_ahead(8 * first + s * step);
-        }
+        share_of_round<8 * blocks_at_once>(round, 8 * first,
+                                           [&](std::int64_t i)
+                                               SAMEDICE_INLINE_LAMBDA { applier.fetch_ahead(i); });
       };
       draw_groups<philox_groups>(philox, first, counters, emit, fetch);
       after(first);
       const auto apply_with = [&](Store known_kind, bool known_untied) SAMEDICE_INLINE_LAMBDA {
-        const std::int64_t end = lesser(first + blocks, bytes);
-        for (std::int64_t byte = first; byte < end; byte += 8) {
-#pragma GCC unroll 2
-          for (int half = 0; half < 2; ++half) {
-            const std::int64_t at = byte + half * step / 8;
-            std::uint32_t kept = 0;
-            std::memcpy(&kept, bits + at, sizeof kept);
-            applier.whole(8 * at, kept, known_kind, known_untied);
-          }
+        const std::int64_t end = lesser(8 * (first + blocks_at_once), count);
+        for (std::int64_t i = 8 * first; i < end; i += 2 * apply_step) {
+          applier.whole(i, step_bits(bits, i), known_kind, known_untied);
+          applier.whole(i + apply_step, step_bits(bits, i + apply_step), known_kind, known_untied);
         }
       };
       // Constant arguments keep branches out of the loop.
@@ -232,17 +134,55 @@ void apply_and_draw_as(const ApplyRun& run, const std::uint8_t* bits, const Appl
   });
 }
 
+// The usual bf16 call is bound by arithmetic, so its steps go into the slots that Philox's
+// latencies leave. It has ten rounds, and a run as long as the list.
+void apply_between_rounds(const ApplyRun& run, const std::uint8_t* bits,
+                          const ApplyOptions& options, const PortableDraw& draw) {
+  decide(draw, [&](auto counters, auto emit, auto after) SAMEDICE_INLINE_LAMBDA {
+    const Applier<BFloat16, BFloat16, false> applier(run, options, false);
+    Philox philox(draw.list.key, 10);
+    const Store kind = store_kind(run.out, options.stream);
+    const bool untied = options.untied;
+    const auto step = [&](std::int64_t i) SAMEDICE_INLINE_LAMBDA {
+      applier.fetch_ahead(i);
+      applier.whole(i, step_bits(bits, i), kind, untied);
+    };
+    for (std::int64_t first = 0, all = draw.list.blocks; first < all; first += blocks_at_once) {
+      draw_groups<philox_groups>(philox, first, counters, emit,
+                                 [&](int round) SAMEDICE_INLINE_LAMBDA {
+                                   share_of_round<8 * blocks_at_once>(round, 8 * first, step);
+                                 });
+      after(first);
+    }
+  });
+}
+
 template <class T>
 void apply_and_draw(const ApplyRun& run, const std::uint8_t* bits, const ApplyOptions& options,
                     const PortableDraw& draw) {
   const bool adds = run.bias != nullptr || run.residual != nullptr;
-  if constexpr (std::is_same_v<T, BFloat16>) {
-    // This case is bound by arithmetic, and the branch on the rounds costs it registers.
-    if (!adds && draw.list.rounds == 10) {
-      return apply_and_draw_as<T, false, true>(run, bits, options, draw);
-    }
+  if (std::is_same_v<T, BFloat16> && !adds && draw.list.rounds == 10 &&
+      run.count == 8 * draw.list.blocks) {
+    return apply_between_rounds(run, bits, options, draw);
   }
   (adds ? apply_and_draw_as<T, true> : apply_and_draw_as<T, false>)(run, bits, options, draw);
+}
+
+template <class T>
+void draw_and_apply(const ApplyRun& run, const ApplyOptions& options, const GridDraw& draw) {
+  const Applier<T, T, false> applier(run, options, options.scaling.multiplies);
+  const Store kind = store_kind(run.out, options.stream);
+  std::int64_t next = 0;
+  decide_whole_blocks(
+      draw, run.count,
+      [&](std::int64_t i, auto a, auto b) SAMEDICE_INLINE_LAMBDA {
+        applier.two(i, a, b, kind);
+        next = i + 2 * lanes;
+      },
+      [&](int round) SAMEDICE_INLINE_LAMBDA {
+        share_of_round<4 * blocks_at_once>(
+            round, next, [&](std::int64_t i) SAMEDICE_INLINE_LAMBDA { applier.fetch_ahead(i); });
+      });
 }
 
 }  // namespace
@@ -261,7 +201,8 @@ const DropoutKernels& kernels_for<DropoutKernels, simd::isa>() {
        {apply<H, F>, apply<H, H>, apply<H, B>},
        {apply<B, F>, apply<B, H>, apply<B, B>},
        {nullptr, nullptr, nullptr, apply<double, double>}},
-      {simd::apply_and_draw<F>, simd::apply_and_draw<H>, simd::apply_and_draw<B>}};
+      {simd::apply_and_draw<F>, simd::apply_and_draw<H>, simd::apply_and_draw<B>},
+      {simd::draw_and_apply<F>, simd::draw_and_apply<H>, simd::draw_and_apply<B>}};
   return table;
 }
 

@@ -6,6 +6,8 @@
 
 namespace samedice::cpu::simd {
 
+constexpr std::int64_t apply_step = 32;
+
 // Lane i is set if bit `from + i` of `bits` is.
 template <class D>
 SAMEDICE_INLINE hn::Mask<D> lane_mask(D d, std::uint32_t bits, std::int64_t from) {
@@ -59,8 +61,7 @@ class PairConverter {
     const V16 upper = hn::OddEven(hn::BitCast(d16, o), hn::BitCast(d16, hn::ShiftRight<16>(e)));
     const V16 lower = hn::OddEven(hn::BitCast(d16, hn::ShiftLeft<16>(o)), hn::BitCast(d16, e));
 #endif
-    // The average's top bit is set when the lower half, plus 1 if the upper is odd, passes 0x8000.
-    return upper + hn::ShiftRight<15>(hn::AverageRound(hn::OrAnd(lower, upper, one_), below_half_));
+    return round_halves(upper, lower, one_, below_half_);
   }
 
   // The same where no number lies halfway between two results, and +0 for those not kept.
@@ -90,8 +91,6 @@ class PairConverter {
 template <class In, class Out, bool adds>
 class Applier {
  public:
-  static constexpr std::int64_t step = 32;
-
   SAMEDICE_INLINE Applier(const ApplyRun& run, const ApplyOptions& options, bool multiplies)
       : input_(static_cast<const In*>(run.input)),
         bias_(adds ? static_cast<const In*>(run.bias) : nullptr),
@@ -106,11 +105,11 @@ class Applier {
     if (residual_ != nullptr) fetch_step(residual_ + i);
   }
 
-  // Elements [i, i + step), with a bit each in `kept`. `untied` is ApplyOptions', or false.
+  // Elements [i, i + apply_step), with a bit each in `kept`. `untied` is ApplyOptions', or false.
   SAMEDICE_INLINE void whole(std::int64_t i, std::uint32_t kept, Store kind,
                              bool untied = false) const {
 #pragma GCC unroll 8
-    for (std::int64_t j = 0; j < step; j += 2 * width) {
+    for (std::int64_t j = 0; j < apply_step; j += 2 * width) {
       if constexpr (std::is_same_v<In, BFloat16> && std::is_same_v<Out, BFloat16>) {
         if (!multiplies_) {
           const V16 halves = pairs(i + j, lane_mask(d16, kept, j), untied);
@@ -118,14 +117,20 @@ class Applier {
           continue;
         }
       }
-      const V a = result(i + j, width, lane_mask(d, kept, j));
-      const V b = result(i + j + width, width, lane_mask(d, kept, j + width));
-      if constexpr (std::is_same_v<Real, double>) {
-        store_bytes(hn::BitCast(d32, a), out_ + i + j, kind);
-        store_bytes(hn::BitCast(d32, b), out_ + i + j + width, kind);
-      } else {
-        store_two<!std::is_same_v<In, BFloat16>>(a, b, out_ + i + j, kind);
-      }
+      two(i + j, lane_mask(d, kept, j), lane_mask(d, kept, j + width), kind);
+    }
+  }
+
+  // Two vectors from element i on.
+  template <class Mask>
+  SAMEDICE_INLINE void two(std::int64_t i, Mask first, Mask second, Store kind) const {
+    const V a = result(i, width, first);
+    const V b = result(i + width, width, second);
+    if constexpr (std::is_same_v<Real, double>) {
+      store_bytes(hn::BitCast(d32, a), out_ + i, kind);
+      store_bytes(hn::BitCast(d32, b), out_ + i + width, kind);
+    } else {
+      store_two<!std::is_same_v<In, BFloat16>>(a, b, out_ + i, kind);
     }
   }
 
@@ -152,7 +157,7 @@ class Applier {
   SAMEDICE_INLINE static void fetch_step(const T* from) {
     constexpr std::int64_t distance = 6144;
 #pragma GCC unroll 4
-    for (std::size_t line = 0; line < step * sizeof(T); line += 64) {
+    for (std::size_t line = 0; line < apply_step * sizeof(T); line += 64) {
       prefetch(from, distance + static_cast<std::int64_t>(line));
     }
   }

@@ -158,6 +158,12 @@ SAMEDICE_INLINE V32 round_to_bf16(VF v) {
   return hn::IfThenElse(hn::RebindMask(d32, is_number(v)), rounded, u | hn::Set(d32, 0x400000));
 }
 
+// The same for numbers whose halves lie in two vectors. The constants are 1 and 0x7FFE: the
+// average's top bit is set when the lower half, plus 1 if the upper is odd, passes 0x8000.
+SAMEDICE_INLINE V16 round_halves(V16 upper, V16 lower, V16 one, V16 below_half) {
+  return upper + hn::ShiftRight<15>(hn::AverageRound(hn::OrAnd(lower, upper, one), below_half));
+}
+
 // The 16-bit forms of a's lanes, then of b's.
 template <class T, bool any_nan = true>
 SAMEDICE_INLINE V16 narrow(VF a, VF b) {

@@ -1,60 +1,15 @@
-// Philox on vectors. Each 64-bit lane holds one word in its lower half, and whatever the last
-// multiplication left in its upper half, so a round needs no masking or packing.
+// Philox on vectors: its rounds, its counters, and the order of its words.
 #pragma once
 
 #include "cpu/block_list.h"
-#include "cpu/simd/lanes.h"
-#include "math/philox.h"
+#include "cpu/simd/philox_round.h"
 
 namespace samedice::cpu::simd {
 
-using Blocks = math::Words<V64>;
 constexpr std::int64_t blocks_per_vector = lanes / 2;
 // Independent sets of blocks in flight, to hide the seven cycles of a round. On a Zen 5, six take
-// 15% less time than four with AVX-512; with AVX2 more than four lose to their spills.
-constexpr int philox_groups = isa == Isa::avx512 ? 6 : 4;
-
-SAMEDICE_INLINE V64 splat_word(std::uint32_t word) { return hn::BitCast(d64, hn::Set(d32, word)); }
-
-SAMEDICE_INLINE V64 swap_halves(V64 v) {
-  return hn::BitCast(d64, hn::Shuffle2301(hn::BitCast(d32, v)));
-}
-
-struct LaneOps {
-  SAMEDICE_INLINE static void multiply(V64 a, std::uint32_t b, V64& high, V64& low) {
-    low = hn::MulEven(hn::BitCast(d32, a), hn::Set(d32, b));
-    high = isa == Isa::avx2 ? hn::ShiftRight<32>(low) : swap_halves(low);
-  }
-
-  SAMEDICE_INLINE static V64 mix(V64 word, V64 key) {
-    V64 mixed = word ^ key;
-#if HWY_TARGET == HWY_AVX2
-    // This can run beside the multiplication, but GCC would reorder it to after: 12% slower.
-    asm("" : "+x"(mixed.raw));
-#endif
-    return mixed;
-  }
-};
-
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-// Both exclusive ors in one instruction, which reads the key from memory; GCC's own would not. The
-// last round leaves the upper halves alone, where the swapped products hold words 1 and 3.
-template <bool last>
-struct RoundOps : LaneOps {
-  struct Mixed {
-    V64 word, key;
-    SAMEDICE_INLINE friend V64 operator^(V64 high, Mixed m) {
-      return V64{last
-                     ? _mm512_mask_ternarylogic_epi32(high.raw, 0x5555, m.word.raw, m.key.raw, 0x96)
-                     : _mm512_ternarylogic_epi32(high.raw, m.word.raw, m.key.raw, 0x96)};
-    }
-  };
-  SAMEDICE_INLINE static Mixed mix(V64 word, V64 key) { return {word, key}; }
-};
-#else
-template <bool last>
-using RoundOps = LaneOps;
-#endif
+// 15% less time than four.
+constexpr int philox_groups = isa == Isa::neon ? 4 : 6;
 
 // Of 10 rounds or 7, which jumps over three of the others.
 class Philox {
@@ -77,26 +32,43 @@ class Philox {
   // between(0) to between(9) may do other work, in the slots that Philox's latencies leave.
   template <int groups, class Between>
   SAMEDICE_INLINE void operator()(Blocks (&blocks)[groups], Between between) const {
+#if HWY_TARGET == HWY_AVX2
+    constexpr int pairs = (groups + 1) / 2;
+    Blocks packed[pairs], spare;
+#pragma GCC unroll 4
+    for (int g = 0; g < groups; g += 2)
+      packed[g / 2] = PackedOps::pack(blocks[g], blocks[g + 1 < groups ? g + 1 : g]);
+    run<PackedOps, PackedOps>(packed, between);
+#pragma GCC unroll 4
+    for (int g = 0; g < groups; g += 2)
+      PackedOps::unpack(packed[g / 2], blocks[g], g + 1 < groups ? blocks[g + 1] : spare);
+#else
+    run<RoundOps<false>, RoundOps<true> >(blocks, between);
+#endif
+  }
+
+ private:
+  template <class Ops, class LastOps, int groups, class Between>
+  SAMEDICE_INLINE void run(Blocks (&blocks)[groups], Between between) const {
 #pragma GCC unroll 6
     for (int round = 0; round < 6; ++round) {
-      one_round<false>(blocks, round);
+      one_round<Ops>(blocks, round);
       between(round);
     }
     if (HWY_LIKELY(all_rounds_)) {
 #pragma GCC unroll 3
       for (int round = 6; round < 9; ++round) {
-        one_round<false>(blocks, round);
+        one_round<Ops>(blocks, round);
         between(round);
       }
     } else {
 #pragma GCC unroll 3
       for (int round = 6; round < 9; ++round) between(round);
     }
-    one_round<true>(blocks, 9);
+    one_round<LastOps>(blocks, 9);
     between(9);
   }
 
- private:
   struct Key {
     V64 k0, k1;
   };
@@ -105,15 +77,18 @@ class Philox {
     return {splat_word(key.k0), splat_word(key.k1)};
   }
 
-  template <bool last, int groups>
+  template <class Ops, int groups>
   SAMEDICE_INLINE void one_round(Blocks (&blocks)[groups], int round) const {
 #pragma GCC unroll 8
     for (int g = 0; g < groups; ++g) {
-      blocks[g] = math::philox_round<RoundOps<last>>(blocks[g], keys_[round].k0, keys_[round].k1);
+      blocks[g] = math::philox_round<Ops>(blocks[g], keys_[round].k0, keys_[round].k1);
 #if HWY_ARCH_X86
       // Keeps the groups interleaved. GCC would finish each in turn, spilling the others. After the
       // first round it would hide that one of the two words is the same in every group.
       if (round > 0) asm volatile("" : "+v"(blocks[g].w[0].raw), "+v"(blocks[g].w[2].raw));
+      // It would also put off picking the products' lower halves, and spill the products.
+      if (round > 1 && isa == Isa::avx2)
+        asm volatile("" : "+v"(blocks[g].w[1].raw), "+v"(blocks[g].w[3].raw));
 #endif
     }
   }
@@ -124,7 +99,7 @@ class Philox {
 
 // Words `first` and `first + 1` of each block, side by side in its lane.
 SAMEDICE_INLINE V32 word_pairs(const Blocks& blocks, int first) {
-  if constexpr (isa == Isa::avx512) return hn::BitCast(d32, blocks.w[first]);
+  if constexpr (isa != Isa::neon) return hn::BitCast(d32, blocks.w[first]);
   return hn::OddEven(hn::BitCast(d32, swap_halves(blocks.w[first + 1])),
                      hn::BitCast(d32, blocks.w[first]));
 }
@@ -169,7 +144,8 @@ SAMEDICE_INLINE void draw_groups(const Philox& philox, std::int64_t first, Count
 }
 
 struct Nothing {
-  SAMEDICE_INLINE void operator()(std::int64_t /*unused*/) const {}
+  template <class... Arguments>
+  SAMEDICE_INLINE void operator()(Arguments... /*unused*/) const {}
 };
 
 // The same for groups that cover `count` blocks, and up to a vector's worth more. after(first)
