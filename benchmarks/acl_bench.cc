@@ -127,10 +127,12 @@ std::string add_pair(const std::string& operation, std::int64_t elements,
 }
 
 const bool registered = [] {
-  show_time(add_pair("aclnnDropoutV3", large, [] { return dropout_pair(large, false); }),
-            copy_of(DType::f32, large));
+  constexpr std::int64_t rows = 1024, classes = 32000, count = rows * classes;
+  const std::string copy = copy_of(DType::f32, count);
+  show_time(add_pair("aclnnDropoutV3", count, [] { return dropout_pair(count, false); }), copy);
   add_pair("aclnnDropoutDoMask", large, [] { return dropout_pair(large, true); });
-  add_pair("aclnnCrossEntropyLoss", large, [] { return loss_pair(1000, large / 1000); });
+  show_time(add_pair("aclnnCrossEntropyLoss", count, [] { return loss_pair(rows, classes); }),
+            copy);
   add_pair("aclnnDropoutV3", 8, [] { return dropout_pair(8, false); });
   add_pair("aclnnCrossEntropyLoss", 8, [] { return loss_pair(2, 4); });
   return true;

@@ -74,6 +74,7 @@ samedice_add_simd(samedice_common
   cpu/simd/softmax.cc
   cpu/simd/softmax_dropout.cc
   cpu/simd/softmax_panel.cc
+  cpu/simd/softmax_slab.cc
   cpu/simd/softmax_staging.cc)
 
 set(kernels

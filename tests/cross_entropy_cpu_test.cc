@@ -34,7 +34,8 @@ TEST_P(CrossEntropyCpu, StreamedGradientsEqualCachedOnes) {
   };
   Rng rng(1);
   for (const Case& c : {Case{DType::bf16, {5, 4397}, 1}, Case{DType::f64, {21, 301}, 1},
-                        Case{DType::f64, {19, 256}, 0}, Case{DType::bf16, {260, 128}, 0}}) {
+                        Case{DType::f64, {19, 256}, 0}, Case{DType::bf16, {260, 128}, 0},
+                        Case{DType::bf16, {257, 301}, 0}, Case{DType::f32, {258, 288}, 0}}) {
     SCOPED_TRACE(to_string(c.shape));
     const std::int64_t rows = c.shape[1 - c.class_axis];
     Tensor logits(c.dtype, c.shape);
@@ -107,6 +108,92 @@ TEST_P(CrossEntropyCpu, NarrowRowsMatchTheReferenceAndTheirTransposes) {
   }
 }
 
+// Long rows that lie side by side have kernels of their own. The sizes fall on both sides of a
+// vector, a tile of classes and a slab of rows.
+TEST_P(CrossEntropyCpu, ImagesMatchTheReferenceAndContiguousRows) {
+  const Dims shapes[] = {{1, 64, 257},  {3, 79, 320},  {1, 1025, 259}, {2, 530, 271},
+                         {1, 63, 4096}, {1, 67, 8200}, {5, 65, 383}};
+  Rng rng(3);
+  for (int trial = 0; trial < 21 && !HasFailure(); ++trial) {
+    const DType dtype = floating_types[trial % 3];
+    const Dims& shape = shapes[trial % 7];
+    const std::int64_t area = shape[1], classes = shape[2], rows = shape[0] * area;
+    const bool odd_rows = trial % 4 == 3;  // NaN losses, which would hide the others
+    SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << to_string(shape));
+    Tensor logits(dtype, shape), target(DType::i64, {shape[0], area});
+    Tensor upstream(DType::f32, target.layout().shape);
+    logits.fill([&](std::int64_t i) {
+      if (odd_rows && i / classes % 7 == 1 && i % classes < 4100) return -HUGE_VAL;
+      const bool odd = odd_rows && pick(rng, 0, 3 * classes) == 0;
+      return odd ? pick_of<double>(rng, {-HUGE_VAL, HUGE_VAL, NAN}) : pick_real(rng, -8, 8);
+    });
+    target.fill([&](std::int64_t n) {
+      if (n % 9 == 4) return odd_rows && coin(rng) ? -2.0 : -100.0;
+      return static_cast<double>(n % 9 == 0 ? classes - 1 : pick(rng, 0, classes - 1));
+    });
+    upstream.fill([&](auto) { return pick_real(rng, -2, 2); });
+    const CrossEntropyOptions options{.reduction = Reduction::none,
+                                      .label_smoothing = coin(rng) ? 0.1 : 0,
+                                      .z_loss = coin(rng) ? 1e-3 : 0,
+                                      .logit_scale = coin(rng) ? 0.5 : 1,
+                                      .bad_target_is_nan = true};
+    set_threads(1 + trial % 2);
+
+    const auto results = [&](const Dims& strides, const Dims& grad_strides) {
+      Tensor input({dtype, shape, strides}), grad({dtype, shape, grad_strides}, trial % 2);
+      Tensor loss(DType::f64, target.layout().shape), lse = loss;
+      std::vector<RowSummary> summaries(rows);
+      copy(logits.view(), input.view());
+      cross_entropy(input.view(), target.view(),
+                    {.loss = loss.view(), .lse = lse.view(), .summaries = summaries}, options);
+      cross_entropy_backward(input.view(), target.view(), {upstream.view()}, grad.view(), options);
+      EXPECT_TRUE(grad.gaps_untouched());
+      cross_entropy_backward(input.view(), target.view(), {upstream.view()}, input.view(), options,
+                             summaries);
+      EXPECT_TRUE(input.gaps_untouched());
+      return std::array{loss.values(), lse.values(), grad.values(), input.values()};
+    };
+    const Dims dense{classes * area, 1, area}, padded{classes * (area + 3), 1, area + 3};
+    // Images that follow each other within a class make one run of rows.
+    const auto got = results(coin(rng) ? dense : Dims{area, 1, rows}, coin(rng) ? dense : padded);
+    const auto contiguous = results(logits.layout().strides, logits.layout().strides);
+    for (std::size_t k = 0; k < got.size(); ++k) EXPECT_TRUE(identical(got[k], contiguous[k])) << k;
+    if (odd_rows) continue;
+    const LossAnswer want = reference_loss(
+        {rows, classes, logits.values(), target.values(), {}, {}, upstream.values(), {}, options});
+    EXPECT_TRUE(close(got[0], want.loss, 1e-6, 2e-6));
+    for (const int k : {2, 3}) {
+      EXPECT_TRUE(close(got[k], want.grad, epsilon(dtype) / 2 + 1e-6,
+                        1e-6 * want.grad_scale + (dtype == DType::f16 ? 0x1p-25 : 0)));
+    }
+  }
+}
+
+// All but the last block of rows are written while the next is summed.
+TEST_P(CrossEntropyCpu, LogProbabilitiesOfABatchAreThoseOfItsRows) {
+  Rng rng(4);
+  for (const DType dtype : floating_types) {
+    for (const std::int64_t classes : {300, 4095, 4097, 17000}) {
+      const std::int64_t rows = 3 + 40000 / classes;
+      Tensor logits(dtype, {rows, classes}), target(DType::i64, {rows});
+      Tensor batch(logits.layout(), 1), singly(logits.layout());
+      logits.fill([&](std::int64_t i) { return i == classes + 5 ? NAN : pick_real(rng, -8, 8); });
+      target.fill([](std::int64_t n) { return n % 3 == 0 ? -100 : 1; });
+      cross_entropy(logits.view(), target.view(), {.log_probs = batch.view()});
+      for (std::int64_t n = 0; n < rows; ++n) {
+        const auto row = [&](Tensor& tensor) {
+          return View(static_cast<char*>(tensor.view().data) + n * classes * size_of(dtype),
+                      {dtype, {classes}});
+        };
+        const std::int64_t first = 0;
+        cross_entropy(row(logits), ConstView(&first, {}), {.log_probs = row(singly)});
+      }
+      EXPECT_TRUE(identical(batch.values(), singly.values())) << name_of(dtype) << " " << classes;
+      EXPECT_TRUE(batch.gaps_untouched());
+    }
+  }
+}
+
 TEST_P(CrossEntropyCpu, SixteenBitGradientsAreTheRoundedWideOnes) {
   // Over 512 equal logits, a gradient is the upstream one over 512: ties, subnormals and NaNs with
   // every bit set. There are enough rows for most gradients to wait for the next block.
@@ -156,6 +243,23 @@ TEST_P(CrossEntropyCpu, SmallProbabilitiesKeepTheirRelativePrecisionInF64) {
       ASSERT_NEAR(grad[c] / grad[1] * std::exp(logits.at(1)) / std::exp(logits.at(c)), 1, 2e-15)
           << c;
     }
+  }
+}
+
+TEST_P(CrossEntropyCpu, ExponentialsArePreciseUntilTheyUnderflow) {
+  // With a maximum of 0 and a sum of 1, the gradient is the exponential.
+  constexpr std::int64_t classes = 4096;
+  Tensor logits(DType::f32, {1, classes}), grad(logits.layout());
+  logits.fill([](std::int64_t c) { return -static_cast<double>(c) / 41; });
+  const std::int64_t target = 0;
+  const RowSummary unit[] = {{.max = 0, .sum_exp = 1}};
+  cross_entropy_backward(logits.view(), ConstView(&target, {1}), {}, grad.view(), {}, unit);
+  for (std::int64_t c = 1; c < classes; ++c) {
+    const double x = logits.at(c), want = std::exp(x);
+    // The rounding of log2(e) adds to the error in proportion to x.
+    const double error = (3e-7 - 1.4e-8 * x) * want + 0x1p-149;
+    ASSERT_LE(grad.at(c), want + error) << x;
+    ASSERT_GE(grad.at(c), x < -87 ? 0 : want - error) << x;
   }
 }
 

@@ -1,12 +1,14 @@
 #include "cpu/softmax.h"
 
 #include <algorithm>
+#include <type_traits>
 #include <vector>
 
 #include "cpu/parallel.h"
 #include "cpu/softmax_known_rows.h"
 #include "cpu/softmax_long_rows.h"
 #include "cpu/softmax_short_rows.h"
+#include "cpu/softmax_strided_rows.h"
 
 namespace samedice::cpu {
 namespace {
@@ -52,12 +54,15 @@ void run_with(const plan::Softmax& plan, RowOperator& op, const Arguments&... ar
   for (int i = 1; i < threads; ++i) workers.emplace_back(arguments...);
   const Targets targets(plan);
 
-  // Beyond the caches, a fixed share gains nothing and would wait for the slower thread.
-  const bool uneven = plan.skips_rows || rows > (std::int64_t{1} << 24) / row_cost;
+  // Beyond the caches, a fixed share gains nothing and would wait for the slower thread. Slabs want
+  // long ranges more.
+  constexpr bool slabs = std::is_same_v<Worker, StridedRows>;
+  const bool uneven = !slabs && (plan.skips_rows || rows > (std::int64_t{1} << 24) / row_cost);
   parallel_for(blocks, threads, uneven ? Schedule::dynamic : Schedule::even,
                [&](int index, auto begin, auto end) {
                  Worker& worker = workers[index];
                  RowBlock block(std::min(block_rows, rows));
+                 if constexpr (slabs) worker.expect_rows_until(std::min(end * block_rows, rows));
                  for (std::int64_t b = begin; b < end; ++b) {
                    block.begin = b * block_rows;
                    block.count = std::min(block_rows, rows - block.begin);
@@ -82,6 +87,9 @@ void run_as(const plan::Softmax& plan, RowOperator& op) {
   const SoftmaxPass<Real> pass(plan, op.needs);
   if (ShortRows<Real>::suits(pass)) return run_with<ShortRows<Real>>(plan, op, pass);
   if (KnownRows<Real>::suits(pass)) return run_with<KnownRows<Real>>(plan, op, pass);
+  if constexpr (std::is_same_v<Real, float>) {
+    if (StridedRows::suits(pass)) return run_with<StridedRows>(plan, op, pass);
+  }
   run_with<LongRows<Real>>(plan, op, pass);
 }
 

@@ -43,6 +43,13 @@ struct GradientRun {
   RunOut out;
 };
 
+template <class Real>
+struct LogProbRun {
+  const Real* z;
+  Real max, log_sum;
+  RunOut out;
+};
+
 enum class Keep { nothing, logits, exps };
 
 template <class Real>
@@ -56,6 +63,8 @@ struct Run {
   // stores then hide behind this run's arithmetic. It has this run's type and count, and
   // finite factors and values; the call keeps exponentials, and has no masses, cap or entropy.
   const GradientRun<Real>* pending;
+  // The same for log-probabilities, which need not be finite, in a call that keeps logits.
+  const LogProbRun<Real>* pending_log_probs;
   // Sums are taken against `max`, which the kernel raises to the run's own maximum and, if the run
   // `continues` a row, to the `max` of the run before it.
   bool continues;
@@ -76,7 +85,7 @@ struct Matrix {
 template <class Real>
 struct SoftmaxKernels {
   void (*sum[4])(Run<Real>* runs, std::int64_t count, const SumOptions& options, Keep keep);
-  void (*log_probs[4])(const Real* z, Real max, Real log_sum, const RunOut& out);
+  void (*log_probs[4])(const LogProbRun<Real>& run);
   void (*gradient[4])(const GradientRun<Real>& run);
   // Reads `logits` in place of run.values. No soft cap or slope. Null on the plain path.
   using KnownGradient = void (*)(const void* logits, const math::LogitTransform& transform,
@@ -95,6 +104,38 @@ struct StagingKernels {
 };
 SAMEDICE_DECLARE_KERNELS(StagingKernels<float>);
 SAMEDICE_DECLARE_KERNELS(StagingKernels<double>);
+
+// ---- A slab of long rows, with vectors across them: class c of row r is at c * class_stride + r
+
+inline constexpr std::int64_t slab_rows = 1024;
+inline constexpr std::int64_t slab_pitch = slab_rows + 16;
+
+struct Slab {
+  const void* logits;
+  std::int64_t rows, classes, class_stride;
+};
+
+// A Run's results, by row. The kernel raises `max`, and sets `spread_sum` only if asked to.
+struct SlabSums {
+  static constexpr std::int64_t scratch_size = 32 * slab_pitch;
+  float *max, *sum_exp, *spread_sum, *scratch;
+};
+
+// A GradientRun's numbers, by row. A row whose target is NaN gets zeros.
+struct SlabGradient {
+  const float *shift, *prob, *spread, *target_term, *target;
+  void* out;
+  std::int64_t class_stride;
+  bool stream;
+};
+
+// No masses, soft cap, entropy or arg-max. Null for f64, and on the plain path.
+struct SlabKernels {
+  void (*sum[4])(const Slab& slab, const SumOptions& options, const SlabSums& sums);
+  void (*gradient[4])(const Slab& slab, const math::LogitTransform& transform,
+                      const SlabGradient& gradient);
+};
+SAMEDICE_DECLARE_KERNELS(SlabKernels);
 
 // ---- A panel of short rows, with vectors across them: class c of row r is at c * pitch + r
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cpu/parallel.h"
+#include "cpu/pending_runs.h"
 #include "cpu/softmax_pass.h"
 #include "cpu/vectorized.h"
 
@@ -17,9 +18,6 @@ namespace samedice::cpu {
 template <class Real>
 class alignas(64) LongRows {
  public:
-  // A tile is still in cache when its maximum is known, so the logits are read from memory once.
-  static constexpr std::int64_t tile = 4096;
-
   explicit LongRows(const SoftmaxPass<Real>& pass)
       : pass_(pass),
         kernels_(active_kernels<SoftmaxKernels<Real>>()),
@@ -42,15 +40,16 @@ class alignas(64) LongRows {
     const bool simple = plan.transform.cap == 0 && !pass.needs.entropy;
     keep_ = plan.log_probs || !simple ? Keep::logits : Keep::exps;
     if (!plan.grad && !plan.log_probs) keep_ = Keep::nothing;
-    defers_ =
-        keep_ == Keep::exps && !staged && !pass.probabilities && pass.weights.data() == nullptr;
+    const bool may_defer =
+        simple && !staged && !pass.probabilities && pass.weights.data() == nullptr;
 
     if (keep_ != Keep::nothing || staged) values_ = Buffer<Real>(block_rows_ * pitch_);
     if (strided(pass.log_probs)) log_probs_ = Buffer<Real>(block_rows_ * pitch_);
     if (pass.probabilities) masses_ = Buffer<Real>(block_rows_ * pitch_);
     maxima_ = Buffer<Real>(block_rows_ * tiles_);
     runs_.resize(block_rows_ * window_);
-    if (defers_) pending_.resize(block_rows_ * tiles_);
+    if (may_defer && keep_ == Keep::exps) gradients_.make_room(block_rows_ * tiles_);
+    if (may_defer && plan.log_probs && !plan.grad) log_prob_runs_.make_room(block_rows_ * tiles_);
   }
 
   std::int64_t block_rows() const { return block_rows_; }
@@ -68,7 +67,6 @@ class alignas(64) LongRows {
         for (std::int64_t t = first; t < first + window_; ++t, ++run) {
           if (t > first) summary = math::merge_summaries(summary, summary_of(*run, t));
           maxima_.data()[r * tiles_ + t] = run->max;
-          if (defers_) pending_[r * tiles_ + t].out.count = 0;
         }
         has_nan_[r] = std::isnan(summary.sum_exp);
         const bool complete = first + window_ == tiles_;
@@ -89,15 +87,14 @@ class alignas(64) LongRows {
     }
   }
 
-  // Writes the gradients that were left for a later block.
+  // Writes what was left for a later block.
   void flush() {
-    for (GradientRun<Real>& run : pending_) {
-      if (run.out.count != 0) kernels_.gradient[pass_.logits.type()](run);
-      run.out.count = 0;
-    }
+    gradients_.flush(kernels_.gradient[pass_.logits.type()]);
+    log_prob_runs_.flush(kernels_.log_probs[pass_.logits.type()]);
   }
 
  private:
+  static constexpr std::int64_t tile = tile_classes;
   static constexpr int real_type = static_cast<int>(dtype_of<Real>());
 
   template <class Void>
@@ -169,7 +166,8 @@ class alignas(64) LongRows {
         run->count = width(t);
         run->target = pass_.local(block.target[r]) - t * tile;
         run->mass = mass(r, t);
-        run->pending = defers_ && pending_[index].out.count != 0 ? &pending_[index] : nullptr;
+        run->pending = gradients_.take(index);
+        run->pending_log_probs = log_prob_runs_.take(index);
         run->continues = t > first;
         run->max = t == first && t > 0 ? maxima_.data()[index - 1] : -INFINITY;
       }
@@ -212,8 +210,12 @@ class alignas(64) LongRows {
   void write_log_probs(const RowBlock& block, std::int64_t r, std::int64_t t, int type, void* to,
                        bool stream) {
     const math::Softmax row = block.row(r);
-    kernels_.log_probs[type](slot(values_, r, t), static_cast<Real>(row.summary.max),
-                             static_cast<Real>(row.log_sum), {to, width(t), stream});
+    const LogProbRun<Real> run{slot(values_, r, t),
+                               static_cast<Real>(row.summary.max),
+                               static_cast<Real>(row.log_sum),
+                               {to, width(t), stream}};
+    if (!log_prob_runs_.has_room()) return kernels_.log_probs[type](run);
+    log_prob_runs_.put(r * tiles_ + t) = run;
   }
 
   void write_gradient(const RowBlock& block, std::int64_t r, std::int64_t t, int type, void* to,
@@ -224,17 +226,17 @@ class alignas(64) LongRows {
       return;
     }
     if (target == target_is_bad)
-      return kernels_.log_probs[type](slot(values_, r, t), NAN, 0, {to, width(t), stream});
+      return kernels_.log_probs[type]({slot(values_, r, t), NAN, 0, {to, width(t), stream}});
     const math::LogitTransform& transform = pass_.plan.transform;
     const RowSummary summary = block.row(r).summary;
     const Real max = maxima_.data()[r * tiles_ + t];
     const math::GradientFactors<Real> factors =
         math::gradient_factors<Real>(math::against_run(block.form(r), summary.max, max),
                                      summary.sum_exp, pass_.spread_unit, transform.scale);
-    const bool later =
-        defers_ && !has_nan_[r] && std::isfinite(factors.prob + factors.spread + factors.target);
+    const bool later = gradients_.has_room() && !has_nan_[r] &&
+                       std::isfinite(factors.prob + factors.spread + factors.target);
     // Field by field, since a copy of a struct that was just filled waits for those stores.
-    GradientRun<Real>& run = later ? pending_[r * tiles_ + t] : now_;
+    GradientRun<Real>& run = later ? gradients_.put(r * tiles_ + t) : now_;
     run.values = slot(values_, r, t);
     run.exponentiated = keep_ == Keep::exps;
     run.shift = math::shift_for(max);
@@ -253,15 +255,15 @@ class alignas(64) LongRows {
   std::int64_t window_;  // in tiles
   std::int64_t pitch_;   // of a row in the buffers
   std::int64_t block_rows_;
-  Keep keep_;    // in values_, for write()
-  bool defers_;  // whether a gradient waits in values_ until the next block's sums replace it
+  Keep keep_;  // in values_, for write()
 
   Buffer<Real> values_, masses_, log_probs_;
   Buffer<Real> maxima_;         // what each tile was summed against
   bool has_nan_[panel_rows]{};  // among the exponentials, which a given summary would not show
   std::vector<Run<Real>> runs_;
   GradientRun<Real> now_;
-  std::vector<GradientRun<Real>> pending_;  // for each tile; empty ones have no count
+  PendingRuns<GradientRun<Real>> gradients_;
+  PendingRuns<LogProbRun<Real>> log_prob_runs_;
 };
 
 }  // namespace samedice::cpu

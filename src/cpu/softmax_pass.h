@@ -16,6 +16,10 @@ namespace samedice::cpu {
 // In a block of long rows: enough to hide the start of a call.
 inline constexpr std::int64_t block_elements = 16384;
 
+// A tile of a long row is still in cache when its maximum is known, so the logits are read from
+// memory once.
+inline constexpr std::int64_t tile_classes = 4096;
+
 // Uninitialised, on a cache line, and with slack.
 template <class Real>
 class Buffer {

@@ -8,7 +8,8 @@ namespace samedice::cpu {
 namespace {
 
 template <class Real, class T>
-void log_probs(const Real* z, Real max, Real log_sum, const RunOut& out) {
+void log_probs(const LogProbRun<Real>& run) {
+  const auto [z, max, log_sum, out] = run;
   for (std::int64_t i = 0; i < out.count; ++i) {
     static_cast<T*>(out.data)[i] = math::narrow<T>((z[i] - max) - log_sum);
   }
@@ -80,6 +81,7 @@ template <class Real, class T>
 void sum(Run<Real>* runs, std::int64_t count, const SumOptions& options, Keep keep) {
   for (std::int64_t i = 0; i < count; ++i) {
     if (runs[i].pending != nullptr) gradient<Real, T>(*runs[i].pending);
+    if (runs[i].pending_log_probs != nullptr) log_probs<Real, T>(*runs[i].pending_log_probs);
     if (runs[i].continues) runs[i].max = runs[i - 1].max;
     sum_run<Real, T>(runs[i], options, keep);
   }
@@ -99,6 +101,12 @@ const SoftmaxKernels<float>& kernels_for<SoftmaxKernels<float>, Isa::plain>() {
 template <>
 const SoftmaxKernels<double>& kernels_for<SoftmaxKernels<double>, Isa::plain>() {
   return table_of<double, float, Float16, BFloat16, double>;
+}
+
+template <>
+const SlabKernels& kernels_for<SlabKernels, Isa::plain>() {
+  static constexpr SlabKernels none{};
+  return none;
 }
 
 template <>

@@ -6,11 +6,10 @@
 namespace samedice::cpu::simd {
 
 // Keeps the compiler from putting one vector's whole chain before the next one's, which fills the
-// processor's scheduler with waiting instructions and costs a tenth of the speed. It takes the
-// registers of AVX-512.
+// processor's scheduler with waiting instructions and costs a tenth of the speed.
 template <class V>
 SAMEDICE_INLINE V in_order(V v) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if HWY_ARCH_X86
   asm volatile("" : "+v"(v.raw));
 #endif
   return v;
@@ -22,18 +21,18 @@ SAMEDICE_INLINE VD less_log_twos(VD d, VD count) {
                        hn::NegMulAdd(count, all<double>(0.6931471805599453), d));
 }
 
-// Replaces each d <= 0 by exp(d), within 3e-7. Exactly 1 at 0, NaN for NaN, and 0 below -87, where
-// the result would be subnormal. Highway's is slower, and turns NaN into 0. In f64 it is
-// within 4e-16, and 0 below -708.
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-
-// 2^(j / 32), which two registers hold. They shorten the polynomial from five steps to two.
+// 2^(j / 32). Two AVX-512 registers hold them, and shorten the polynomial from five steps to two.
 alignas(64) constexpr float powers_of_two[32] = {
     1.0f,        1.02189715f, 1.04427378f, 1.0671404f,  1.09050773f, 1.11438674f, 1.13878863f,
     1.16372486f, 1.18920712f, 1.21524736f, 1.24185781f, 1.26905096f, 1.29683955f, 1.32523664f,
     1.35425555f, 1.38390988f, 1.41421356f, 1.44518081f, 1.47682615f, 1.50916443f, 1.54221083f,
     1.57598085f, 1.61049033f, 1.64575548f, 1.68179283f, 1.7186193f,  1.75625216f, 1.79470908f,
     1.83400809f, 1.87416763f, 1.91520656f, 1.95714412f};
+
+// Replaces each d <= 0 by exp(d), within 3e-7. Exactly 1 at 0, NaN for NaN, and 0 below -87, where
+// the result would be subnormal. Highway's is slower, and turns NaN into 0. In f64 it is
+// within 4e-16, and 0 below -708.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 
 template <int n>
 SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
@@ -113,6 +112,49 @@ SAMEDICE_INLINE void exp_nonpositive(VD (&d)[n]) {
 
 #else
 
+#if HWY_TARGET == HWY_AVX2
+
+// What turns j / 8, as the fraction of a float, into that of 2^(j / 8).
+alignas(32) constexpr struct Eighths {
+  std::uint32_t bits[8];
+} eighths = [] {
+  Eighths table{};
+  for (std::uint32_t j = 0; j < 8; ++j) {
+    const float power = powers_of_two[std::size_t{4} * j];
+    table.bits[j] = static_cast<std::uint32_t>((power - 1) * 0x1p23f) - (j << 20);
+  }
+  return table;
+}();
+
+// This one fades out between -87 and -88, which saves a comparison.
+template <int n>
+SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
+  const VF log2_e = splat(1.44269504f);
+  // The addition rounds d * log2(e) to a multiple of 1 / 8, and leaves that plus 127 in the low
+  // bits.
+  const VF magic = splat(0x1.8p20f + 127);
+  VF power[n], p[n];
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    d[k] = hn::Max(splat(-88), d[k]);  // x86 passes on a NaN in the second operand
+    power[k] = in_order(hn::MulAdd(d[k], log2_e, magic));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    d[k] = in_order(hn::MulAdd(d[k], log2_e, magic - power[k]));
+    const V32 bits = hn::BitCast(d32, power[k]);
+    const V32 fraction{_mm256_permutevar8x32_epi32(hn::Load(d32, eighths.bits).raw, bits.raw)};
+    power[k] = in_order(hn::BitCast(df, hn::ShiftLeft<20>(bits) + fraction));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    p[k] = in_order(hn::MulAdd(d[k], splat(0.0555093f), splat(0.24025762f)));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) {
+    p[k] = in_order(hn::MulAdd(p[k], d[k], splat(0.693147181f)));
+  }
+  SAMEDICE_UNROLL for (int k = 0; k < n; ++k) d[k] = hn::MulAdd(p[k] * d[k], power[k], power[k]);
+}
+
+#else
+
 template <int n>
 SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
   const VF log2_e = splat(1.44269504f);
@@ -131,6 +173,8 @@ SAMEDICE_INLINE void exp_nonpositive(VF (&d)[n]) {
     d[k] = hn::IfThenZeroElse(d[k] < splat(-87), p * power);
   }
 }
+
+#endif
 
 template <int n>
 SAMEDICE_INLINE void exp_nonpositive(VD (&d)[n]) {

@@ -76,15 +76,9 @@ std::int64_t find(const T* logits, std::int64_t count, V value) {
   return 0;
 }
 
-template <class V, int n>
-SAMEDICE_INLINE V sum_of(const V (&v)[n]) {
-  if constexpr (n == 4) return (v[0] + v[1]) + (v[2] + v[3]);
-  return v[0];
-}
-
 // One loop does three things, so that reading, arithmetic and writing overlap: it looks for the
-// next run's maximum, sums this run, and writes the pending gradient. `general` adds masses,
-// entropy and the soft cap, and drops the gradient; other options are branches that cost nothing.
+// next run's maximum, sums this run, and writes what is pending. `general` adds masses,
+// entropy and the soft cap, and drops the writing; other options are branches that cost nothing.
 template <class T, bool general>
 void sum_as(Run<RealFor<T>>* runs, std::int64_t run_count, const SumOptions options, Keep to_keep) {
   using Real = RealFor<T>;
@@ -163,13 +157,17 @@ void sum_as(Run<RealFor<T>>* runs, std::int64_t run_count, const SumOptions opti
       add(z, i, keep, [](V v, V) SAMEDICE_INLINE_LAMBDA { return v; });
       i += 4 * width;
     };
-    if (!general && run.pending != nullptr) {
-      auto writer = gradient_writer<T, Gradient::pending>(*run.pending);
+    const auto step_behind = [&](auto&& writer, Keep keep) SAMEDICE_INLINE_LAMBDA {
       while (writer.template can_step<2>()) {
         writer.template step<2>();
-        step(Keep::exps);
+        step(keep);
       }
       writer.finish();
+    };
+    if (!general && run.pending != nullptr) {
+      step_behind(gradient_writer<T, Gradient::pending>(*run.pending), Keep::exps);
+    } else if (!general && run.pending_log_probs != nullptr) {
+      step_behind(log_prob_writer<T>(*run.pending_log_probs), Keep::logits);
     }
     while (i + 4 * width <= count) step(to_keep);
     largest = finder.finish();
@@ -194,12 +192,9 @@ void sum(Run<RealFor<T>>* runs, std::int64_t count, const SumOptions& options, K
   (general ? sum_as<T, true> : sum_as<T, false>)(runs, count, options, keep);
 }
 
-template <class T, class Real = RealFor<T>>
-void log_probs(const Real* z, Real max, Real log_sum, const RunOut& out) {
-  const auto value = [=](std::int64_t i, bool) SAMEDICE_INLINE_LAMBDA {
-    return (load(z + i) - all<Real>(max)) - all<Real>(log_sum);
-  };
-  RunWriter<T, decltype(value)>(out, -1, value).finish();
+template <class T>
+void log_probs(const LogProbRun<RealFor<T>>& run) {
+  log_prob_writer<T>(run).finish();
 }
 
 template <class T>

@@ -81,6 +81,14 @@ class RunWriter {
   bool stream_;
 };
 
+template <class T, class Real>
+SAMEDICE_INLINE auto log_prob_writer(const LogProbRun<Real>& run) {
+  const auto value =
+      [z = run.z, max = all<Real>(run.max), log_sum = all<Real>(run.log_sum)](std::int64_t i, bool)
+          SAMEDICE_INLINE_LAMBDA { return (load(z + i) - max) - log_sum; };
+  return RunWriter<T, decltype(value)>(run.out, -1, value);
+}
+
 // A run's factors, in every lane.
 template <class Real>
 struct RunFactors : math::GradientFactors<Reals<Real>> {
