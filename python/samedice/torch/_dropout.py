@@ -50,6 +50,10 @@ def dropout(
     Returns:
         A tensor like the input. In a portable profile a dropped element is +0, even if it was NaN.
     """
+    unplaced = seed is None and profile is None and shard is None and generator is None
+    usual = unplaced and offset == 0 and type(shared_axes) is tuple and not shared_axes
+    if usual and training and not inplace and dropout_run.is_usual(input, p):
+        return dropout_run.run_usual(input, p, save_mask)
     options: dict[str, Any] = {"seed": seed, "offset": offset, "profile": profile, "shard": shard}
     options |= {"generator": generator, "shared_axes": shared_axes, "save_mask": save_mask}
     if not isinstance(input, Tensor) and has_torch_function_unary(input):  # a torch.fx proxy

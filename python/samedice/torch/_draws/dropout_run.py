@@ -9,8 +9,15 @@ from torch import Tensor
 from samedice import _arguments
 from samedice._profile import Profile, Shard, shard_lists
 from samedice.torch._base import internals, shards
-from samedice.torch._base.routing import RandomSource, Samples
-from samedice.torch._base.tensors import MAX_RANK, apply, check_floating, is_direct, is_dtensor
+from samedice.torch._base.routing import RandomSource, Samples, active_replay
+from samedice.torch._base.tensors import (
+    FLOAT_DTYPES,
+    MAX_RANK,
+    apply,
+    check_floating,
+    is_direct,
+    is_dtensor,
+)
 from samedice.torch._draws import dropout_kernels as kernels
 from samedice.torch._draws import dropout_ops as ops
 from samedice.torch._draws import dropout_samples, generators
@@ -52,6 +59,24 @@ def run(
         out = _run_with(input.reshape(-1), dice, spec, save_mask, False).view(input.shape)
         return input.copy_(out) if inplace else out
     return _run_with(input, dice, spec, save_mask, inplace)
+
+
+def is_usual(input: Tensor, p: float) -> bool:
+    """Tell whether a call with no options needs none of the checks and choices of `run`."""
+    return (
+        input is not None
+        and is_direct(input)
+        and type(p) is float
+        and 0 < p <= 1
+        and input.dtype in FLOAT_DTYPES
+        and input.dim() <= MAX_RANK
+        and active_replay() is None
+    )
+
+
+def run_usual(input: Tensor, p: float, save_mask: bool) -> Tensor:
+    """Do what `run` does, in fewer steps. With cold caches, each costs several microseconds."""
+    return _run_directly(input, None, Spec(p, "portable", 0, False, None, None), save_mask, False)
 
 
 def samples_of(input: Tensor, source: RandomSource | None, spec: Spec) -> Samples | None:
@@ -97,20 +122,25 @@ def _may_overwrite(input: Tensor) -> bool:
     return not (input.requires_grad and (input.is_leaf or internals.base_of(input) is not input))
 
 
+def _run_directly(
+    input: Tensor, position: Position | None, spec: Spec, save_mask: bool, overwrite: bool
+) -> Tensor:
+    if position is None:
+        position = generators.draw_default(input, spec.profile)
+    if input.requires_grad and torch.is_grad_enabled():
+        return apply(ops.DirectDropout, input, Sealed(position), spec, save_mask, overwrite)
+    out = kernels.forward(input, position, spec, False, overwrite)[0]
+    if overwrite:
+        torch.autograd.graph.increment_version(input)
+    return out
+
+
 def _run_at(
     input: Tensor, position: Position | None, spec: Spec, save_mask: bool, inplace: bool
 ) -> Tensor:
     if is_direct(input):
-        if position is None:
-            position = generators.draw_default(input, spec.profile)
-        differentiable = input.requires_grad and torch.is_grad_enabled()
         overwrite = inplace and _may_overwrite(input)
-        if differentiable:
-            out = apply(ops.DirectDropout, input, Sealed(position), spec, save_mask, overwrite)
-        else:
-            out = kernels.forward(input, position, spec, False, overwrite)[0]
-            if overwrite:
-                torch.autograd.graph.increment_version(input)
+        out = _run_directly(input, position, spec, save_mask, overwrite)
         if overwrite:
             return out
     else:
