@@ -7,6 +7,8 @@ import argparse
 import contextlib
 import functools
 import multiprocessing
+import statistics
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from torch.nn import functional
 import samedice.torch as st
 
 CHART = Path("docs/speed.svg")
+COLD = "between other work"
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 TRAINING_WAYS = ["eager", "compiled", "samedice", "samedice compiled"]
 
@@ -83,10 +86,24 @@ def operator_cases() -> Iterator[tuple[str, Callable[[], dict[str, Step]]]]:
         for label, dtype in DTYPES.items():
             yield f"dropout, {millions} M, {label}", case(dropout_steps, millions << 20, dtype)
     for label, dtype in DTYPES.items():
+        yield f"dropout, 1 M, {label}, {COLD}", case(dropout_steps, 1 << 20, dtype)
+    for label, dtype in DTYPES.items():
         name = f"cross-entropy, 1024 x 32000, {label}"
         yield name, case(loss_steps, 1024, 32000, dtype, 0.0)
         yield f"{name}, smoothed", case(loss_steps, 1024, 32000, dtype, 0.1)
     yield "cross-entropy, 4096 x 1000, f32", case(loss_steps, 4096, 1000, torch.float32, 0.0)
+
+
+def measure_cold(steps: dict[str, Step], rounds: int) -> dict[str, float]:
+    """Return median times of single calls, each after an eager one, which cools the caches."""
+    samples: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(rounds + 1):
+        for name, step in steps.items():
+            steps["eager"]()
+            start = time.perf_counter()
+            step()
+            samples[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
 def training_steps(names: list[str]) -> dict[str, Step]:
@@ -180,7 +197,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     rows = []
     for name, set_up in cases:
-        seconds = measure(set_up(), arguments.rounds)
+        seconds = (measure_cold if COLD in name else measure)(set_up(), arguments.rounds)
         found = [Row(name, seconds)]
         if both := seconds.get("samedice compiled"):
             found.append(Row(f"{name}, compiled", seconds | {"samedice": both}))
