@@ -38,8 +38,11 @@ class ShortRows {
     }
   }
 
-  // As many as leave the work in the first-level cache.
-  std::int64_t block_rows() const { return pass_.classes <= 32 ? panel_rows : panel_rows / 2; }
+  // As many as leave the work in the first-level cache, unless the classes lie apart: memory then
+  // gains more from long pieces.
+  std::int64_t block_rows() const {
+    return pass_.classes <= 32 || pass_.logits.class_stride != 1 ? panel_rows : panel_rows / 2;
+  }
 
   void summarize(RowBlock& block) {
     panel_.rows = block.count;
