@@ -19,7 +19,7 @@ import torch
 
 import samedice as sd
 import stream_models
-from samedice._command import progress
+from samedice import _progress
 from samedice._command.main import main
 
 N = 1_200_000  # past the first pass of every named GPU
@@ -497,7 +497,7 @@ def test_a_long_search_shows_a_progress_bar_on_a_terminal(command, monkeypatch):
             return True
 
     np.save("out.npy", dropout(X)[0])
-    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    monkeypatch.setattr(_progress, "_PATIENCE", 0)
     assert "%" not in command("identify out.npy -p 0.25 --seed 7 --offsets 50")[1]
     monkeypatch.setattr(sys, "stderr", Terminal())
     assert command("identify out.npy -p 0.25 --seed 7 --offsets 50")[0] == 0

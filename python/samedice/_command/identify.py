@@ -12,10 +12,10 @@ from samedice._arrays import Array
 from samedice._command import dumps, options
 from samedice._command.attention import AttentionSearch
 from samedice._command.observation import Observation, observe
-from samedice._command.progress import ProgressBar
 from samedice._command.report import print_report
 from samedice._command.search import RECENT, Candidate, Fit, Search, candidates
 from samedice._profile import Profile
+from samedice._progress import ProgressBar
 
 Order = tuple[int, ...]
 

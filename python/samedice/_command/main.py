@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 import samedice as sd
-from samedice._command import identify, mask
+from samedice._command import diff, identify, mask
 
 _EXIT_CODES = """exit codes:
-  0    done; for identify, a profile matches
-  1    identify found no match
+  0    done; for identify, a profile matches; for diff, the runs agree
+  1    identify found no match, or diff a difference
   2    bad arguments, or a file that cannot be used
   130  interrupted
 """
@@ -34,7 +34,7 @@ def _info(arguments: argparse.Namespace) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="samedice",
-        description="Write and identify the random numbers of GPUs and of the portable profiles.",
+        description="Write and identify the random numbers of GPUs, and compare recorded runs.",
         epilog=_EXIT_CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         ("info", "describe this build and list the profiles", None, _info),
         ("mask", "write an expected mask or values as .npy", mask.add_arguments, mask.run),
         ("identify", "find a dump's profiles and offset", identify.add_arguments, identify.run),
+        ("diff", "find the first module where two recordings part", diff.add_arguments, diff.run),
     ):
         command = commands.add_parser(
             name,
@@ -66,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(arguments.run(arguments))
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (ValueError, TypeError, MemoryError) as error:
+    except (ValueError, TypeError, MemoryError, ImportError) as error:
         message = str(error) or "out of memory"
     except KeyboardInterrupt:
         return 130

@@ -1,8 +1,10 @@
 """Drop-in replacements for PyTorch's dropout and cross-entropy."""
 
+from samedice._diff.report import Report
 from samedice._profile import Profile, Shard
 from samedice.torch._attention import scaled_dot_product_attention
 from samedice.torch._base.outputs import set_cache_limit
+from samedice.torch._compare.api import compare, record
 from samedice.torch._cross_entropy import CrossEntropyLoss, cross_entropy
 from samedice.torch._dropout import dropout, dropout1d, dropout2d, dropout3d, dropout_add
 from samedice.torch._dropout_modules import Dropout, Dropout1d, Dropout2d, Dropout3d
@@ -41,10 +43,12 @@ __all__ = [
     "LinearCrossEntropyLoss",
     "Profile",
     "ReplayError",
+    "Report",
     "Shard",
     "TokenStats",
     "accelerate",
     "bernoulli",
+    "compare",
     "cross_entropy",
     "dropout",
     "dropout1d",
@@ -64,6 +68,7 @@ __all__ = [
     "randint",
     "randn",
     "randperm",
+    "record",
     "replay",
     "scaled_dot_product_attention",
     "set_cache_limit",

@@ -97,6 +97,12 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+@_needed_by("record or compare")
+def version_of(tensor: Tensor) -> int:
+    """Return a number that grows whenever a tensor is changed in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 @_otherwise(False)
 def is_unused(holder: Any) -> bool:
     """Tell whether `holder.storage` is the only reference to that storage."""
@@ -239,6 +245,12 @@ def unwatched() -> Iterator[None]:
     """Hide a block from dispatch modes and `torch.func`."""
     with without_modes(), _without_transforms():
         yield
+
+
+@_needed_by("record or compare")
+def past_all_modes() -> tuple[Any, Any]:
+    """Return two blocks, quick to enter, inside which plain tensors' calls reach no mode."""
+    return torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch()  # type: ignore[call-arg]
 
 
 @_needed_by("replay")

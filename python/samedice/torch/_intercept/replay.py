@@ -56,10 +56,6 @@ class replay:
         unsupported: Policy = "raise",
         rank: int | None = None,
     ) -> None:
-        if unsupported not in ("raise", "warn", "allow"):
-            raise ValueError(
-                f"unsupported is {unsupported!r}; it must be 'raise', 'warn' or 'allow'"
-            )
         rank = None if rank is None else _arguments.integer("rank", rank, 0)
         self._source = Source(profile, seed, offset, unsupported, rank)
         self._blocks = checkpoints.Switch()

@@ -85,6 +85,10 @@ class Source(RandomSource):
         unsupported: Policy,
         rank: int | None = None,
     ) -> None:
+        if unsupported not in ("raise", "warn", "allow"):
+            raise ValueError(
+                f"unsupported is {unsupported!r}; it must be 'raise', 'warn' or 'allow'"
+            )
         self.asked, self.unsupported, self.rank = profile, unsupported, rank
         self.was_seeded = seed is not None
         found = Profile(profile_name(profile))

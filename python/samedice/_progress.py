@@ -1,4 +1,4 @@
-"""A progress bar. NumPy is the package's only dependency, so it is not tqdm's."""
+"""A progress bar, too simple to be worth a dependency on tqdm."""
 
 import sys
 import time

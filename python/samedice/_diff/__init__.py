@@ -1,0 +1,1 @@
+"""Compares two runs of a model. It needs neither the model nor PyTorch."""

@@ -1,0 +1,1 @@
+"""Runs a model so as to record it, or to compare it with a recording."""
