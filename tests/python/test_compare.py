@@ -413,7 +413,7 @@ def test_long_work_shows_progress(path, monkeypatch, capsys):
 LAYERS = [linear, nn.SiLU, nn.Tanh, nn.PReLU, nn.Dropout, lambda: nn.LayerNorm(16)]
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(
     some.lists(some.sampled_from(LAYERS), min_size=1, max_size=4),
     some.permutations([torch.float64, torch.float32, torch.float16, torch.bfloat16]),

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "compare_devices.py"
 
@@ -21,12 +20,11 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-def test_a_nan_is_a_difference(run):
-    assert run("--replay h100 --save gpu.pt") == 0
-    saved = torch.load("gpu.pt")
-    saved["norm2.bias"][0] = torch.nan
-    torch.save(saved, "gpu.pt")
-    assert run("--replay h100 --compare gpu.pt") == 1
+def test_a_difference_fails_the_run(run, monkeypatch):
+    assert run("--save reference.safetensors") == 0
+    monkeypatch.setattr("torch.nn.functional.gelu", lambda x: x.log())
+    assert run("--compare reference.safetensors --html page.html") == 1
+    assert "the first NaN" in Path("page.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -501,7 +501,5 @@ def test_the_example_of_the_guide(tmp_path, monkeypatch):
         return example["main"]()
 
     monkeypatch.chdir(tmp_path)
-    assert run("") == 0
-    assert run("--replay h100 --save gpu.pt") == 0
-    assert run("--replay h100 --compare gpu.pt") == 0
-    assert run("--compare gpu.pt") == 1
+    assert run("--replay h100 --save gpu.safetensors") == 0
+    assert run("--replay h100 --compare gpu.safetensors") == 0

@@ -23,6 +23,7 @@ class Distance(NamedTuple):
         bias: The difference's projection on the reference: 0.01 if the values are 1% too large. It
             is taken on the reference's signs, so that a few huge values do not decide it.
         doubt: The standard error of `bias`, from its spread over parts of the tensor.
+        mean: The reference's mean absolute value, on which `bias` is based.
         wild: How many values are not finite on one side, and unlike the other side's.
         sums: Sums of the difference, from which `noise` tells how far two runs are apart.
     """
@@ -32,6 +33,7 @@ class Distance(NamedTuple):
     error: float
     bias: float
     doubt: float
+    mean: float
     wild: int
     sums: Array
 
@@ -98,4 +100,4 @@ def measure(own: Array, reference: Array, with_bias: bool = True) -> Distance:
         bias = sum(parts) / total
         doubt = math.dist(parts, [bias * each for each in sizes]) / total
     scale, error = math.sqrt(scale / count), math.sqrt(error / count)
-    return Distance(count, scale, error, bias, doubt, wild, sums)
+    return Distance(count, scale, error, bias, doubt, total / count, wild, sums)

@@ -56,11 +56,13 @@ def of_integers(distance: Distance, noise: float) -> Verdict:
 def of_results(distance: Distance, noise: float, precision: Precision) -> Verdict:
     """Judge computed values, given the size of their change in a shaken run."""
     few = 1 + 4 / distance.count  # a few values measure the noise badly
-    relative = (noise + precision.step) / distance.scale if distance.scale else 0.0
+    noise = max(noise, precision.shake * distance.scale + precision.step)
+    relative = noise / distance.scale if distance.scale else 0.0
     margin = _MARGIN * max(relative / _LINEAR, 1)
-    allowed = few * (margin * noise + precision.shake * distance.scale + precision.step)
+    allowed = few * (margin * noise + precision.shake * distance.scale)
     # An error that all values share, as after a rounded constant, is amplified as the noise is.
     excess = max(relative - 4 * precision.shake, 0)
     shared = precision.bias + 0.1 * excess + 10 * excess * excess
+    shared += 0.5 * precision.step / distance.mean if distance.mean else 0
     by_chance = max(distance.doubt, few * relative / math.sqrt(4 * distance.count))
     return _verdict(distance, allowed, shared + _STANDARD_ERRORS * by_chance)

@@ -12,7 +12,7 @@ from samedice._diff import recording
 from samedice._diff.distance import Distance
 from samedice._diff.judge import Measured, judge
 from samedice._diff.pairing import Pairing
-from samedice._diff.precision import FLOAT32, PRECISIONS, Precision, coarsest
+from samedice._diff.precision import FLOAT32, PRECISIONS, coarsest
 from samedice._diff.recording import Point, Recording
 from samedice._diff.report import Report, quoted
 from samedice._info import info
@@ -83,9 +83,11 @@ class _Runs:
 
     def shaken(self, run: Recording, pairing: Pairing, forces: bool) -> dict[Point, Distance]:
         """Run it again with shaken results, and return the distances from the reference."""
-        own, theirs = (PRECISIONS[each.about["precision"]] for each in (run, pairing.reference))
-        least: Precision = coarsest([self._least.name, theirs.name * (theirs.unit > own.unit)])
-        shaker = Shaker(least, coarsest([own.name, FLOAT32.name]))
+        sides = run.about, pairing.reference.about
+        own, theirs = (PRECISIONS[each["precision"]] for each in sides)
+        least = coarsest([self._least.name, theirs.name * (theirs.unit > own.unit)])
+        on_cpu = coarsest(each["precision"] for each in sides if "cpu" in each["device"])
+        shaker = Shaker(least, coarsest([own.name, FLOAT32.name]), on_cpu)
         gauge = Gauge(pairing, forces, shaker)
         self._trace(gauge, shaker)
         if own.unit < FLOAT32.unit and FLOAT32.name in shaker.types:  # as in many float64 models

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -74,13 +75,20 @@ def _spread(operator: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
     return None
 
 
-def _running_sums(name: str, args: Any, result: Any) -> tuple[list[Tensor], int]:
-    """Return the results that PyTorch adds up in their own type, and the most terms in one."""
+def _running_sums(name: str, args: Any, result: Any) -> Iterator[tuple[Tensor, float]]:
+    """Yield the results that the CPU adds up in their own type, and their errors in roundings."""
     if name == "native_layer_norm_backward":
-        return [each for each in result[1:] if each is not None], args[3].numel()
-    if name == "embedding_dense_backward" and (used := args[1][args[1] != args[3]]).numel():
-        return [result], int(used.bincount().max())
-    return [], 0
+        sums, terms = [each for each in result[1:] if each is not None], args[3].numel()
+    elif name == "embedding_dense_backward" and (used := args[1][args[1] != args[3]]).numel():
+        sums, terms = [result], int(used.bincount().max())
+    else:
+        return
+    term = float(args[0].float().square().mean().sqrt())
+    for each in sums:
+        largest = float(torch.linalg.vector_norm(each, dim=-1).max()) / math.sqrt(each.shape[-1])
+        # A sum that far outgrows its terms loses part of each, always in the same direction.
+        growth = min(largest / term, terms) if term > 0 and largest > 0 else 0
+        yield each, max(math.sqrt(terms) / 2, growth / 4, terms / 32)
 
 
 class Shaker:
@@ -89,10 +97,11 @@ class Shaker:
     Args:
         least: Finer types are shaken as this one, since the reference or the hardware rounds so.
         most: Coarser types are shaken as this one, so that a hidden cast counts as a fault.
+        on_cpu: The coarsest type of those runs that are on a CPU.
     """
 
-    def __init__(self, least: Precision, most: Precision) -> None:
-        self._least, self._most = least, most
+    def __init__(self, least: Precision, most: Precision, on_cpu: Precision) -> None:
+        self._least, self._most, self._on_cpu = least, most, on_cpu
         self.types: set[str] = set()
         self._place = 0
         self._factors: dict[Any, Tensor] = {}
@@ -109,7 +118,7 @@ class Shaker:
         own = coarsest(map(type_name, tensors))
         return coarsest([min(own, self._most, key=lambda each: each.unit).name, self._least.name])
 
-    def shake(self, tensor: Tensor, *operands: Tensor, bounded: bool = True, times: int = 1) -> None:
+    def shake(self, tensor: Tensor, *operands: Tensor, bounded: bool = True, roundings: float = 0) -> None:
         """Shake a tensor in place. If `bounded`, masks, counts and probabilities stay valid."""
         if type_name(tensor) not in PRECISIONS or not is_plain(tensor):
             return
@@ -119,7 +128,8 @@ class Shaker:
         if whole and torch.equal(tensor, tensor.round()):
             return
         precision = self._precision(tensor, *operands)
-        key = (min(times * precision.shake, 0.5), tensor.dtype, tensor.device)
+        size = min(max(precision.shake, roundings * min(precision.unit, self._on_cpu.unit)), 0.5)
+        key = (size, tensor.dtype, tensor.device)
         if key not in self._factors:
             self._factors[key] = _factors(*key[:2]).to(tensor.device)
         axes = list(zip(tensor.shape, tensor.stride(), strict=True))
@@ -129,8 +139,9 @@ class Shaker:
         ones = dense.trunc() if -1 <= low <= high <= 1 and 1 in (high, -low) else None
         for part in dense.as_strided((dense.numel(),), (1,)).split(_POOL):
             part.mul_(self._next(self._factors[key], len(part)))
-            if precision.step:
-                part.add_(self._next(_moves(), len(part)).to(part), alpha=precision.step)
+            if precision.step:  # the smallest numbers are rounded coarsely, and often to 0
+                moves = self._next(_moves(), len(part)).to(part) - part.sign()
+                part.add_(moves, alpha=precision.step)
         limit = torch.finfo(tensor.dtype).max
         if ones is not None:
             torch.where(ones != 0, ones, dense, out=dense)
@@ -144,9 +155,8 @@ class Shaker:
     def after(self, operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         """Shake an operator's first result. The others are such things as saved statistics."""
         name = operator.overloadpacket.__name__
-        sums, terms = _running_sums(name, args, result)
-        for each in sums:
-            self.shake(each, bounded=False, times=2 ** max(terms.bit_length() // 2 - 2, 0))
+        for each, roundings in _running_sums(name, args, result):
+            self.shake(each, bounded=False, roundings=2 ** round(math.log2(roundings)))
         out = result[0] if isinstance(result, tuple | list) and result else result
         if not (isinstance(out, Tensor) and out.is_floating_point() and _rounds(operator)):
             return
