@@ -1,6 +1,6 @@
 """Checks record and compare on three trained models. It downloads them, and takes minutes.
 
-Right ports must raise no alarm, and each fault must be blamed on its module. It exits with 1 if not.
+Right ports must raise no alarm, and each fault must be blamed on its module. If not, it exits 1.
 """
 
 import argparse
@@ -52,7 +52,9 @@ def check(family, seeds, shape, path):
             for model in (eager, narrow)[: 1 + in_16_bits]:
                 with porting.faulty(model, family, fault, part, seed % 6) as module:
                     first = st.compare(model, step, path).first
-                found += (right := first is not None and (first.module, first.kind) == (module, kind))
+                found += (
+                    right := first is not None and (first.module, first.kind) == (module, kind)
+                )
                 if not right:
                     failures += 1
                     print(f"  MISSED {fault.__name__} in {module}, {model.dtype}: {first}")
@@ -100,7 +102,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.model or porting.FAMILIES:
             family, rest = porting.FAMILIES[name], (arguments.shape, Path(folder) / "reference")
-            failures += measure(family, *rest) if arguments.time else check(family, arguments.seeds, *rest)
+            failures += (
+                measure(family, *rest) if arguments.time else check(family, arguments.seeds, *rest)
+            )
     return int(failures > 0)
 
 

@@ -71,6 +71,10 @@ def replacing(name, function):
     return lambda model: running(model.get_submodule(name), function)
 
 
+def unsteady(original, x, own=np.random.default_rng(0)):  # noqa: B008
+    return original(x) + 1e-3 * torch.from_numpy(own.normal(size=x.shape)).float()
+
+
 def one_element_off(original, x):
     out = original(x).clone()
     out[-1, -1] += 0.01
@@ -80,7 +84,7 @@ def one_element_off(original, x):
 @pytest.mark.parametrize(
     ("fault", "module", "kind", "words"),
     [
-        (lambda m: m.b.bias.data[3].add_(0.01), "b", "weights", "bias of 'b'"),
+        (lambda m: m.b.bias.data[3].add_(0.01), "b", "weights", "bias is off"),
         (lambda m: m.eval(), "drop", "draw", "training is False, and True in the reference"),
         (lambda m: setattr(m.drop, "p", 0.3), "drop", "forward", "p is 0.3, and 0.2"),
         (replacing("drop", lambda f, x: f(x.T.contiguous()).T), "drop", "draw", "[16, 6]"),
@@ -90,6 +94,7 @@ def one_element_off(original, x):
         (replacing("act", lambda f, x: f(x) / (x > 0)), "act", "forward", "finite in only one"),
         (replacing("act", lambda f, x: f(x).half().float()), "act", "forward", "is off by"),
         (replacing("act", lambda f, x: f(x) * 1.00001), "act", "forward", "0.001% too large"),
+        (replacing("act", unsteady), "act", "forward", "is off by"),
         (replacing("act", one_element_off), "act", "forward", "is off by"),
         (replacing("b", lambda f, x: f(x)[:, :8]), "b", "forward", "is float32 [6, 8]"),
         (replacing("act", lambda f, x: f(x).detach()), "act", "backward", "is missing"),
@@ -180,7 +185,9 @@ def test_the_second_call_of_a_shared_module(path, reentrant):
         return m.shared(m.shared(x))
 
     def code(m, x):
-        return twice(m, m.a(x)) if m.how is None else checkpoint(twice, m, m.a(x), use_reentrant=m.how)
+        return (
+            twice(m, m.a(x)) if m.how is None else checkpoint(twice, m, m.a(x), use_reentrant=m.how)
+        )
 
     model = Code(code, a=linear(), shared=mlp(), how=None)
     st.record(model, step, path)
@@ -218,7 +225,9 @@ def test_a_residual_network(recorded):
     head = nn.MaxPool2d(2), nn.Dropout2d(0.2), nn.Flatten(), nn.Linear(128, 2)
     model, images = nn.Sequential(nn.Conv2d(3, 8, 1), block, *head), torch.randn(4, 3, 8, 8)
     compare = recorded(model, lambda m: step(m, images))
-    assert compare(copy.deepcopy(model).to(torch.bfloat16, memory_format=torch.channels_last)) is None
+    assert (
+        compare(copy.deepcopy(model).to(torch.bfloat16, memory_format=torch.channels_last)) is None
+    )
     block.norm.momentum = 0.01  # which changes no result of this step
     assert compare() == ("1.norm", "forward")
     block.norm.running_var[0] = 2
@@ -291,7 +300,7 @@ def test_renamed_modules_and_those_that_one_side_has(path):
         assert (report.only_in_reference, report.only_in_run) == (["drop"], ["", "0.b", "0.b.0"])
     high_gradient(model.b)
     assert cause(st.compare(ported, step, path, names=names)) == ("0.b.1", "backward")
-    with pytest.raises(ValueError, match="names maps 'a' to 'z'.*the model has no such"):
+    with pytest.raises(ValueError, match=r"names maps 'a' to 'z'.*the model has no such"):
         st.compare(ported, step, path, names={"a": "z"})
 
 
@@ -305,7 +314,10 @@ def test_a_gpus_profile(recorded):
 
 def test_reduced_precision_in_products_is_allowed_for(path):
     st.record(model := mlp(), step, path)
-    torch.backends.mkldnn.matmul.fp32_precision, was = "bf16", torch.backends.mkldnn.matmul.fp32_precision
+    torch.backends.mkldnn.matmul.fp32_precision, was = (
+        "bf16",
+        torch.backends.mkldnn.matmul.fp32_precision,
+    )
     try:
         report = st.compare(model, step, path)
     finally:
@@ -421,7 +433,10 @@ LAYERS = [linear, nn.SiLU, nn.Tanh, nn.PReLU, nn.Dropout, lambda: nn.LayerNorm(1
 )
 def test_any_stack_in_any_two_types(tmp_path_factory, layers, dtypes, seed):
     torch.manual_seed(seed)
-    model, path = nn.Sequential(linear(), *(each() for each in layers)), tmp_path_factory.mktemp("p") / "r"
+    model, path = (
+        nn.Sequential(linear(), *(each() for each in layers)),
+        tmp_path_factory.mktemp("p") / "r",
+    )
 
     def weighted(model):  # a sum whose terms cancel
         return (model(X.to(model[0].weight.dtype)).float() * X.flip(1)).sum()

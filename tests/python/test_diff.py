@@ -67,7 +67,9 @@ def test_the_file_says_what_made_it(diff):
     with safetensors.safe_open("b.safetensors", "numpy") as file:
         facts = file.metadata()
     expected = {"version": "1", "profile": "portable", "seed": "5", "device": "cpu"}
-    assert facts.items() >= {**expected, "precision": "bfloat16", "torch": torch.__version__}.items()
+    assert (
+        facts.items() >= {**expected, "precision": "bfloat16", "torch": torch.__version__}.items()
+    )
     open("plain", "w").close()
     assert os.stat("b.safetensors").st_mode == os.stat("plain").st_mode
 

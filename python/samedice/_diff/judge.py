@@ -60,12 +60,11 @@ class _Judge:
         self.compared = self.sampled = self.blind = 0
         self.seen_nan = False
 
-    def _depth(self, crossing: Crossing, index: int) -> int:
-        return (
-            self.depths.get(crossing.module, 0)
-            if crossing.side in ("weights", "buffers")
-            else index
-        )
+    def _called(self, module: str) -> str:
+        """Return the module whose calls use this one's weights: itself, or one that holds it."""
+        while module and module not in self.depths:
+            module = module.rpartition(".")[0]
+        return module
 
     def _around(self, crossing: Crossing) -> str | None:
         """Return the innermost module that both runs have and whose code makes this call."""
@@ -97,7 +96,9 @@ class _Judge:
             what += f" of {quoted(crossing.module)}"
             what += f" (call {crossing.call + 1})" if crossing.call else ""
         fields = {"module": module, "kind": kind, "tensor": what, **fields}
-        return Check(depth=self._depth(crossing, index), **fields)
+        is_held = crossing.side in ("weights", "buffers")
+        depth = self.depths.get(self._called(crossing.module), 0) if is_held else index
+        return Check(depth=depth, **fields)
 
     def _compare(self, own: Point, theirs: Point) -> Iterator[Check]:
         crossing = self.run.crossings[own.crossing]
@@ -111,7 +112,7 @@ class _Judge:
         elif crossing.side == "weights" and not backward:
             found = verdict.of_weights(apart, coarsest([own.dtype, theirs.dtype]))
         else:
-            found = verdict.of_results(apart, measured.noise, self.precision)
+            found = verdict.of_results(apart, measured.noise, self.precision, backward)
             self.blind += found.allowance > _BLIND and not backward
         self.compared += 1
         self.sampled += apart.count < own.size
@@ -204,7 +205,7 @@ class _Judge:
         for own, theirs in self.pairs.items():
             crossing = self.run.crossings[own.crossing]
             if crossing.side == "weights":
-                weights.append((own, crossing.module))
+                weights.append((own, self._called(crossing.module)))
             elif gradient := self.pairing.gradients.get(theirs) or self.own.gradients.get(own):
                 when[own] = times[gradient]
                 last[crossing.module] = max(last[crossing.module], when[own])
@@ -274,8 +275,8 @@ def diff(reference: Recording, run: Recording, names: Mapping[str, str] | None =
         seen.add((own.values, theirs.values))
         values = run.read(own.values), reference.read(theirs.values)
         count = min(len(each) for each in values)
-        apart = distance.measure(*(distance.sample(each, own.size, count) for each in values))
+        mine, other = (distance.sample(each, own.size, count) for each in values)
         noise = math.hypot(run.noise.get(own.values, 0), reference.noise.get(theirs.values, 0))
-        return Measured(apart, noise)
+        return Measured(distance.measure(mine, other), noise)
 
     return judge(run, Pairing(reference, run.settings, names), measure)

@@ -21,9 +21,8 @@ svg { width: 100% } text { font-size: 12px; fill: var(--dim) }
 circle { fill: var(--fine) } circle.bad { fill: var(--bad) }
 line.first { stroke: var(--bad); stroke-dasharray: 4 3 } text.first { fill: var(--bad) }
 .scroll { overflow-x: auto } table { border-collapse: collapse; width: 100%; font-size: 13px }
-th, td { text-align: left; padding: 3px 8px; border-bottom: 1px solid var(--faint);
-  min-width: 4.5em }
-th, td:nth-child(2), td:nth-child(n+4) { white-space: nowrap }
+th, td { text-align: left; padding: 3px 8px; border-bottom: 1px solid var(--faint) }
+th, td:not(:nth-child(3)) { white-space: nowrap } td:nth-child(3) { min-width: 18em }
 tr.bad { background: var(--wash) } tr.first { font-weight: 600 } tr:target { outline: 2px solid }
 """
 _KEY = (

@@ -197,7 +197,7 @@ def opened(path: Path) -> Iterator[Recording]:
         raise ValueError(f"{path} is not an ordinary file; it must be one from st.record")
     with contextlib.ExitStack() as stack:
         try:
-            file = stack.enter_context(safetensors.safe_open(path, "numpy"))
+            file = stack.enter_context(safetensors.safe_open(path, "numpy", backend="pread"))
         except safetensors.SafetensorError as error:
             raise ValueError(
                 f"{path} is cut short, or is not a recording from st.record ({error})"

@@ -50,8 +50,8 @@ class Check:
     bias_allowance: float | None = None
 
     def __str__(self) -> str:
-        what = f"{self.tensor or 'it'} {self.reason or 'agrees'}"
-        return f"{quoted(self.module)} ({self.kind}): {what}"
+        tensor = self.tensor.removesuffix(f" of {quoted(self.module)}") or "it"
+        return f"{quoted(self.module)} ({self.kind}): {tensor} {self.reason or 'agrees'}"
 
 
 def _plain(check: Check) -> dict[str, Any]:

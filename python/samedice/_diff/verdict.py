@@ -53,12 +53,16 @@ def of_integers(distance: Distance, noise: float) -> Verdict:
     return found._replace(reason=reason)
 
 
-def of_results(distance: Distance, noise: float, precision: Precision) -> Verdict:
+def of_results(distance: Distance, noise: float, precision: Precision, backward: bool) -> Verdict:
     """Judge computed values, given the size of their change in a shaken run."""
     few = 1 + 4 / distance.count  # a few values measure the noise badly
     noise = max(noise, precision.shake * distance.scale + precision.step)
     relative = noise / distance.scale if distance.scale else 0.0
     margin = _MARGIN * max(relative / _LINEAR, 1)
+    if precision.unit <= FLOAT32.unit and relative > (1e-2 if backward else 1e-4):
+        # Here a shake is over 100 roundings. An error of its size comes from a module that gives
+        # other results in each run, unless it is small: a ReLU's gradient can flip in either run.
+        margin = 0.25
     allowed = few * (margin * noise + precision.shake * distance.scale)
     # An error that all values share, as after a rounded constant, is amplified as the noise is.
     excess = max(relative - 4 * precision.shake, 0)

@@ -250,7 +250,7 @@ def unwatched() -> Iterator[None]:
 @_needed_by("record or compare")
 def past_all_modes() -> tuple[Any, Any]:
     """Return two blocks, quick to enter, inside which plain tensors' calls reach no mode."""
-    return torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch()  # type: ignore[call-arg]
+    return torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch()
 
 
 @_needed_by("replay")

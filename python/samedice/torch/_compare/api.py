@@ -40,8 +40,8 @@ def _check(model: Any, step: Any) -> None:
     for name, weight in model.named_parameters():
         if nn.parameter.is_lazy(weight) or weight.is_meta or internals.has_own_operators(weight):
             raise ValueError(
-                f"model has the parameter {name!r}, which is lazy, offloaded, sharded or of a class "
-                "with operators of its own; every parameter must be a whole tensor in memory"
+                f"model has the parameter {name!r}, which is lazy, offloaded, sharded or of a "
+                "class with operators of its own; it must be a whole tensor in memory"
             )
 
 
@@ -103,8 +103,10 @@ def _noise(
         return 0.0
     noise = shaken.error if plain is None else plain.noise(shaken)
     crossing = reference.crossings[point.crossing]
-    first = next(each for each in reference.crossings if each.side != "weights")
-    if crossing is first and point.gradient_of < 0 and noise > 0.1 * shaken.scale:
+    # The first call's arguments follow the weights.
+    before = reference.crossings[max(point.crossing - 1, 0)]
+    is_batch = (before.side, crossing.side) == ("weights", "input") and point.gradient_of < 0
+    if is_batch and shaken.count >= 16 and noise > 0.3 * shaken.scale:
         raise ValueError(
             f"step gave {quoted(crossing.module)} another {point.label} when it was called again; "
             "it must use the same batch each time"
@@ -133,8 +135,8 @@ def record(
         path: The safetensors file. It is written whole or not at all.
         seed: The replay's seed.
         profile: The replay's profile.
-        max_bytes: Limits the file, and the memory beyond the step's own. If the tensors need more
-            than half of it, only a sample of the largest is kept.
+        max_bytes: Limits the file, and the memory beyond the step's own. Of the tensors that
+            do not fit, only a sample is kept.
         unsupported: As for `replay`.
     """
     _check(model, step)
@@ -148,7 +150,7 @@ def record(
     with recording.whole_or_not_at_all(path) as partial, ProgressBar("recording", 1) as bar:
         runs, store = (
             _Runs(model, step, (profile, seed, 0, unsupported), bar),
-            Store(max_bytes // 2),
+            Store(max_bytes),
         )
         run = runs.plain(store, name)
         run.read = store.values.__getitem__
@@ -156,7 +158,7 @@ def record(
             run.noise.setdefault(point.values, float(f"{_noise(run, point, None, shaken):.3g}"))
         recording.write(run, partial)
         if (size := partial.stat().st_size) > max_bytes:
-            raise ValueError(f"max_bytes is {max_bytes}; this step needs {2 * size} or so")
+            raise ValueError(f"max_bytes is {max_bytes}; this step needs {4 * size} or so")
 
 
 def compare(

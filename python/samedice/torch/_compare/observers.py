@@ -1,6 +1,7 @@
 """Each tensor of a traced run is stored, or measured against the reference."""
 
 import heapq
+import weakref
 
 import numpy as np
 from torch import Tensor
@@ -14,23 +15,24 @@ from samedice.torch._compare import values
 from samedice.torch._compare.shaker import Shaker
 
 _LARGEST_SAMPLE, _SMALLEST_SAMPLE = 1 << 16, 16
-_REMEMBERED = 4
+_REMEMBERED = 8
 
 
 class Observer:
     """Looks at a run. This one does nothing, but knows a tensor that is handed straight on."""
 
     def __init__(self) -> None:
-        self._recent: list[tuple[Tensor, int, str]] = []
+        self._recent: list[tuple[weakref.ref[Tensor], int, str]] = []
 
     def remember(self, tensor: Tensor, name: str) -> None:
         """Note that a tensor holds the values of this name."""
-        others = [each for each in self._recent if each[0] is not tensor]
-        self._recent = [(tensor, internals.version_of(tensor), name), *others[: _REMEMBERED - 1]]
+        others = [each for each in self._recent if each[0]() is not tensor]
+        entry = weakref.ref(tensor), internals.version_of(tensor), name
+        self._recent = [entry, *(each for each in others if each[0]() is not None)][:_REMEMBERED]
 
     def _known(self, tensor: Tensor) -> str | None:
         now = internals.version_of(tensor)
-        return next((name for t, then, name in self._recent if t is tensor and then == now), None)
+        return next((name for t, then, name in self._recent if t() is tensor and then == now), None)
 
     def arrive(self, crossing: Crossing, points: list[Point]) -> list[int] | None:
         """See a crossing, and return the position at which the replay should go on, if any."""
@@ -48,16 +50,19 @@ class Observer:
 class Store(Observer):
     """Keeps values within a budget of bytes. The largest tensors give way to samples first."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, max_bytes: int) -> None:
         super().__init__()
         self.values: dict[str, Array] = {}
-        self._room = budget
+        # The rest is for the index, and for the copies that comparing one tensor takes.
+        self._room, self._most = max_bytes * 3 // 4, max_bytes // 8
         self._nans: set[str] = set()
         self._largest: list[tuple[int, int, int]] = []  # minus bytes, minus number, whole size
 
     def _make_room(self, size: int, item_bytes: int) -> int:
         """Return how many of a new tensor's values to keep."""
         count = size
+        while count * item_bytes > self._most and count > _SMALLEST_SAMPLE:
+            count = _fewer(count)
         while count * item_bytes > self._room:
             if self._largest and -self._largest[0][0] > count * item_bytes:
                 _, number, whole = heapq.heappop(self._largest)
@@ -106,7 +111,7 @@ class Gauge(Observer):
     def __init__(self, pairing: Pairing, forces: bool, shaker: Shaker | None) -> None:
         super().__init__()
         self._pairing, self._forces, self._shaker = pairing, forces, shaker
-        self._pairs: dict[Point, tuple[Point, str]] = {}
+        self._pairs: dict[Point, tuple[Point, Crossing]] = {}
         self.distances: dict[Point, distance.Distance] = {}  # by the reference's point
 
     def arrive(self, crossing: Crossing, points: list[Point]) -> list[int] | None:
@@ -114,14 +119,15 @@ class Gauge(Observer):
             return None
         for own, theirs in self._pairing.points(index, points).items():
             if comparable(own, theirs, crossing.side):
-                self._pairs[own] = theirs, crossing.side
+                self._pairs[own] = theirs, crossing
         return self._pairing.reference.crossings[index].position if self._forces else None
 
     def look(self, point: Point, of: Point | None, tensor: Tensor, again: bool) -> Tensor | None:
-        theirs, side = self._pairs.get(of or point, (None, ""))
-        if theirs is not None and of is not None:
-            theirs = self._pairing.gradients.get(theirs)
-        if theirs is None or (side == "weights" and of is None and self._shaker):
+        if (of or point) not in self._pairs:
+            return None
+        paired, crossing = self._pairs[of or point]
+        theirs = paired if of is None else self._pairing.gradients.get(paired)
+        if theirs is None or (crossing.side == "weights" and of is None and self._shaker):
             return None
         point.values = theirs.values
         if self._known(tensor) == theirs.values:
@@ -129,14 +135,17 @@ class Gauge(Observer):
         recorded = self._pairing.reference.read(theirs.values)
         whole = len(recorded) == point.size
         if not again:
-            own = values.read(tensor, point, len(recorded))
-            self.distances[theirs] = apart = distance.measure(own, recorded, not self._shaker)
-        if side not in ("input", "output"):
+            apart = self.distances[theirs] = distance.measure(
+                values.read(tensor, point, len(recorded)), recorded, not self._shaker
+            )
+        if crossing.side not in ("input", "output"):
             return None
         forced = self._forces and whole
         if forced and not again and point.is_exact and apart.error == 0:
             return None
-        if not forced and (self._shaker is None or point.is_exact):
+        # Whatever an operator has made is shaken already.
+        is_given = crossing.side == "input" and crossing.parent < 0 and of is None
+        if not (forced or (self._shaker and is_given and not point.is_exact)):
             return None
         new = values.shaped_as(tensor, recorded if forced else None)
         if new is not None and self._shaker:

@@ -18,7 +18,7 @@ _POOL = 1 << 18
 _FEW = 64
 _EXACT = re.compile(
     r"new_\w+|\w+_like|\w*(view|split|copy|fill|zero|pad|select|slice|lift|index$|resize|set_)\w*"
-    r"|clone|cat|stack|embedding(_dense_backward)?|gather|where|repeat|roll|flip|tri[lu]_?|neg_?|abs_?|relu_?"
+    r"|clone|cat|stack|embedding_dense_backward|gather|where|repeat|roll|flip|tri[lu]_?|neg_?|abs_?|relu_?"
     r"|threshold\w*|a?(max|min)\w*|sort|topk|detach_?|(un)?squeeze_|t_|transpose_|as_strided_"
 )
 _PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}
@@ -83,7 +83,7 @@ def _running_sums(name: str, args: Any, result: Any) -> Iterator[tuple[Tensor, f
         sums, terms = [result], int(used.bincount().max())
     else:
         return
-    term = float(args[0].float().square().mean().sqrt())
+    term = float(torch.linalg.vector_norm(args[0])) / math.sqrt(args[0].numel() or 1)
     for each in sums:
         largest = float(torch.linalg.vector_norm(each, dim=-1).max()) / math.sqrt(each.shape[-1])
         # A sum that far outgrows its terms loses part of each, always in the same direction.
@@ -118,37 +118,38 @@ class Shaker:
         own = coarsest(map(type_name, tensors))
         return coarsest([min(own, self._most, key=lambda each: each.unit).name, self._least.name])
 
-    def shake(self, tensor: Tensor, *operands: Tensor, bounded: bool = True, roundings: float = 0) -> None:
+    def shake(
+        self, tensor: Tensor, *operands: Tensor, bounded: bool = True, roundings: float = 0
+    ) -> None:
         """Shake a tensor in place. If `bounded`, masks, counts and probabilities stay valid."""
         if type_name(tensor) not in PRECISIONS or not is_plain(tensor):
             return
         self.types.add(type_name(tensor))
         low, high = map(float, tensor.aminmax()) if bounded else (-2.5, 2.5)
-        whole = all(math.isinf(each) or each.is_integer() for each in (low, high))
-        if whole and torch.equal(tensor, tensor.round()):
-            return
-        precision = self._precision(tensor, *operands)
-        size = min(max(precision.shake, roundings * min(precision.unit, self._on_cpu.unit)), 0.5)
-        key = (size, tensor.dtype, tensor.device)
-        if key not in self._factors:
-            self._factors[key] = _factors(*key[:2]).to(tensor.device)
         axes = list(zip(tensor.shape, tensor.stride(), strict=True))
         span = 1 + sum((size - 1) * stride for size, stride in axes)
         dense = tensor if span == tensor.numel() else tensor.contiguous()
-        # Rounding leaves a saturated tanh or softmax at exactly 1.
-        ones = dense.trunc() if -1 <= low <= high <= 1 and 1 in (high, -low) else None
-        for part in dense.as_strided((dense.numel(),), (1,)).split(_POOL):
+        parts = dense.as_strided((dense.numel(),), (1,)).split(_POOL)
+        whole = all(math.isinf(each) or each.is_integer() for each in (low, high))
+        if whole and all(torch.equal(part, part.round()) for part in parts):
+            return
+        precision = self._precision(tensor, *operands)
+        size = min(max(precision.shake, roundings * min(precision.unit, self._on_cpu.unit)), 0.5)
+        if (key := (size, tensor.dtype, tensor.device)) not in self._factors:
+            self._factors[key] = _factors(size, tensor.dtype).to(tensor.device)
+        for part in parts:
+            # Rounding leaves a saturated tanh or softmax at exactly 1.
+            ones = part.trunc() if -1 <= low <= high <= 1 and 1 in (high, -low) else None
             part.mul_(self._next(self._factors[key], len(part)))
             if precision.step:  # the smallest numbers are rounded coarsely, and often to 0
                 moves = self._next(_moves(), len(part)).to(part) - part.sign()
                 part.add_(moves, alpha=precision.step)
-        limit = torch.finfo(tensor.dtype).max
-        if ones is not None:
-            torch.where(ones != 0, ones, dense, out=dense)
-        if low >= -1 and high <= 1:
-            dense.clamp_(0 if low >= 0 else -1, 1)
-        elif -limit <= low < -limit / 2:
-            dense.clamp_(min=low)
+            if ones is not None:
+                torch.where(ones != 0, ones, part, out=part)
+            if -1 <= low <= high <= 1 and (max(high, -low) > 0.9 or precision.step):
+                part.clamp_(0 if low >= 0 else -1, 1)
+            elif -math.inf < low < torch.finfo(tensor.dtype).min / 2:
+                part.clamp_(min=low)
         if dense is not tensor:
             tensor.copy_(dense)
 

@@ -8,7 +8,7 @@ import inspect
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from samedice.torch._base import internals
 from samedice.torch._base.routing import RandomSource
 from samedice.torch._compare import nested, values
 from samedice.torch._compare.observers import Observer
+from samedice.torch._compare.operators import aside, watching
 from samedice.torch._compare.shaker import Shaker
 from samedice.torch._compare.state import Keeper
 from samedice.torch._intercept import checkpoints
@@ -27,8 +28,7 @@ from samedice.torch._intercept.source import Source
 
 Step = Callable[[Any], Tensor]
 Labelled = list[tuple[str, Tensor]]
-Swaps = list[tuple[Tensor, Tensor, int]]  # an argument, what the module got, and that's version
-_F = TypeVar("_F", bound=Function)
+Swaps = list[tuple[Tensor, Tensor, int]]  # an argument, its stand-in, and the stand-in's version
 _TRACERS: dict[int, "Tracer"] = {}  # by the id of each module that is being traced
 
 
@@ -97,35 +97,18 @@ def _glimpse(given: Labelled) -> list[float]:
     return [each if math.isfinite(each) else 0 for each in found]
 
 
-def _aside(function: _F) -> _F:
-    """Hide our own work from the replay and from the shaker."""
-
-    def hidden(*args: Any, **kwargs: Any) -> Any:
-        functions, operators = internals.past_all_modes()
-        with functions, operators:
-            return function(*args, **kwargs)
-
-    return cast(_F, hidden)
-
-
-@functools.cache
-def _is_plain(operator: Any) -> bool:
-    """Tell whether the replay would only pass an operator on."""
-    return operator.namespace == "aten" and torch.Tag.nondeterministic_seeded not in operator.tags
-
-
 @functools.lru_cache(1024)
-def _parameter_names(kind: Any) -> list[str]:
+def _parameter_names(forward: Function) -> list[str]:
     try:
-        formal = list(inspect.signature(kind.forward).parameters.values())[1:]
-    except (TypeError, ValueError, AttributeError):
+        formal = list(inspect.signature(forward).parameters.values())[1:]
+    except (TypeError, ValueError):
         return []
     return [each.name for each in formal if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def _arguments(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Labelled:
     """Label the tensors so that it makes no odds whether they were passed by name."""
-    names = _parameter_names(type(module))
+    names = _parameter_names(inspect.getattr_static(type(module), "forward"))
     given = {names[k] if k < len(names) else str(k): each for k, each in enumerate(args)}
     given |= {name: kwargs[name] for name in (*names, *sorted(kwargs)) if name in kwargs}
     return [each for name, value in given.items() for each in nested.tensors(value, name)]
@@ -165,7 +148,7 @@ class Tracer:
         self._positions[index] = self._observer.arrive(run.crossings[index], points)
         return index
 
-    @_aside
+    @aside
     def _look(self, side: str, modules: dict[str, Labelled]) -> dict[int, Tensor]:
         """Show tensors that the run does not go on with, and return them by their points."""
         found: dict[int, Tensor] = {}
@@ -176,7 +159,7 @@ class Tracer:
                 found[numbers[label]] = tensor
         return found
 
-    @_aside
+    @aside
     def _on_gradient(self, numbers: list[int], gradient: Tensor) -> Tensor:
         if not self._in_backward or not values.is_plain(gradient):  # the step's own autograd.grad
             return gradient
@@ -232,7 +215,7 @@ class Tracer:
             found.repeats += 1
         return found
 
-    @_aside
+    @aside
     def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> tuple[_Call | None, Swaps]:
         name, given = self._names[id(module)], _arguments(module, args, kwargs)
         call = _Call(name, len(self._calls[name]), self._source.offset, _glimpse(given))
@@ -248,7 +231,7 @@ class Tracer:
         new, old = self._cross(call.entry, given, again), {id(t): t for _, t in given}
         return call, [(old[key], each, internals.version_of(each)) for key, each in new.items()]
 
-    @_aside
+    @aside
     def _leave(self, call: _Call, result: Any) -> dict[int, Tensor]:
         returned, again = list(nested.tensors(result, "output")), call.exit >= 0
         if not again:
@@ -257,7 +240,9 @@ class Tracer:
 
     def call(self, original: Function, module: nn.Module, args: Any, kwargs: Any) -> Any:
         """Call a module."""
-        call, swaps = (None, []) if internals.is_transformed() else self._enter(module, args, kwargs)
+        call, swaps = (
+            (None, []) if internals.is_transformed() else self._enter(module, args, kwargs)
+        )
         if call is None:
             return original(module, *args, **kwargs)
         with contextlib.ExitStack() as undo:
@@ -272,23 +257,6 @@ class Tracer:
                 target = given.detach() if given.is_leaf and given.requires_grad else given
                 target.copy_(outputs.get(id(used), used))
         return nested.replaced(result, outputs)
-
-    def _operators(self) -> Any:
-        shake = self._shaker and _aside(self._shaker.after)
-        is_alone = len(internals.dispatch_modes()) == 1  # with the replay's
-
-        def dispatch(_: Any, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            kwargs = kwargs or {}
-            self._keeper.before(operator, args, kwargs)
-            quick = is_alone and not types and _is_plain(operator)
-            result = (_aside(operator) if quick else operator)(*args, **kwargs)
-            if shake:
-                shake(operator, args, kwargs, result)
-            return result
-
-        # Under a mode that is not transparent, samedice's own kernels are operators too.
-        members = {"__torch_dispatch__": dispatch, "transparent": self._shaker is None}
-        return type("TracingMode", (internals.dispatch_mode_class(),), members)()
 
     @contextlib.contextmanager
     def _tracing(self, model: nn.Module) -> Iterator[None]:
@@ -310,7 +278,7 @@ class Tracer:
             weights = self._look("weights", named)
             self._source.enter()
             replay = checkpoints.block(replay=self._source, paused=False)
-            with replay, self._operators(), torch.enable_grad():
+            with replay, watching(self._keeper, self._shaker), torch.enable_grad():
                 loss = _checked(step(model))
                 self._look("loss", {"": [("loss", loss.reshape(()))]})
                 self._look("buffers", _by_module(*model.named_buffers()))
