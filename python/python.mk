@@ -50,6 +50,7 @@ $(PYTHON_PACKAGE): $(PYTHON_TOOLS) $(PYTHON_PACKAGE_SOURCES)
 python-package: $(PYTHON_PACKAGE)
 
 test-python: $(PYTHON_PACKAGE) test-python-install
+	@tools/install-packages.sh chromium chromium-driver
 	$(call PYTEST,$(VENV))
 
 # $(call environment,<Python's version>) makes the target's folder, with the requirements that it

@@ -3,12 +3,14 @@ import torch
 import samedice.torch as st
 
 
-class Model(torch.nn.Linear):
+class Model(torch.nn.Module):
     def __init__(self):
-        super().__init__(8, 8)
+        super().__init__()
+        self.linear, self.dropout = torch.nn.Linear(8, 64, bias=False), torch.nn.Dropout(0.1)
+        st.normal_(self.linear.weight, seed=1)
 
     def forward(self, batch):
-        return torch.nn.functional.dropout(super().forward(batch.to(self.weight.device))).sum()
+        return self.dropout(self.linear(batch.to(self.linear.weight))).square().mean()
 
 
-batch = torch.randn(4, 8)
+batch = st.randn(4, 8, seed=2)

@@ -20,8 +20,9 @@ TEXT = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())
 
 
 def share_used(report):
-    """The largest share of an allowance that a result's error or bias takes."""
-    results = [each for each in report.checks if each.bias_allowance and each.kind != "weights"]
+    """The largest share of an allowance that an error or bias takes."""
+    results = [each for each in report.checks if each.allowance and each.bias_allowance]
+    results = [each for each in results if each.kind != "weights"]
     return max(max(c.error / c.allowance, abs(c.bias) / c.bias_allowance) for c in results)
 
 

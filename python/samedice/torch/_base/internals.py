@@ -97,12 +97,6 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-@_needed_by("record or compare")
-def version_of(tensor: Tensor) -> int:
-    """Return a number that grows whenever a tensor is changed in place."""
-    return 0 if tensor.is_inference() else tensor._version
-
-
 @_otherwise(False)
 def is_unused(holder: Any) -> bool:
     """Tell whether `holder.storage` is the only reference to that storage."""

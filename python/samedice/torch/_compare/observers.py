@@ -10,7 +10,6 @@ from samedice._arrays import Array
 from samedice._diff import distance
 from samedice._diff.pairing import Pairing, comparable
 from samedice._diff.recording import Crossing, Point
-from samedice.torch._base import internals
 from samedice.torch._compare import values
 from samedice.torch._compare.shaker import Shaker
 
@@ -27,11 +26,11 @@ class Observer:
     def remember(self, tensor: Tensor, name: str) -> None:
         """Note that a tensor holds the values of this name."""
         others = [each for each in self._recent if each[0]() is not tensor]
-        entry = weakref.ref(tensor), internals.version_of(tensor), name
+        entry = weakref.ref(tensor), values.version_of(tensor), name
         self._recent = [entry, *(each for each in others if each[0]() is not None)][:_REMEMBERED]
 
     def _known(self, tensor: Tensor) -> str | None:
-        now = internals.version_of(tensor)
+        now = values.version_of(tensor)
         return next((name for t, then, name in self._recent if t() is tensor and then == now), None)
 
     def arrive(self, crossing: Crossing, points: list[Point]) -> list[int] | None:

@@ -229,7 +229,7 @@ class Tracer:
             for _, tensor in given if len(self._stack) == 1 else ():
                 self._keeper.watch(tensor)
         new, old = self._cross(call.entry, given, again), {id(t): t for _, t in given}
-        return call, [(old[key], each, internals.version_of(each)) for key, each in new.items()]
+        return call, [(old[key], each, values.version_of(each)) for key, each in new.items()]
 
     @aside
     def _leave(self, call: _Call, result: Any) -> dict[int, Tensor]:
@@ -253,7 +253,7 @@ class Tracer:
             result = original(module, *args, **kwargs)
         outputs = self._leave(call, result)
         for given, used, version in swaps:
-            if internals.version_of(used) != version:  # the caller may count on work in place
+            if values.version_of(used) != version:  # the caller may count on work in place
                 target = given.detach() if given.is_leaf and given.requires_grad else given
                 target.copy_(outputs.get(id(used), used))
         return nested.replaced(result, outputs)

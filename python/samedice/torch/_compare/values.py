@@ -23,6 +23,11 @@ def is_plain(tensor: Tensor) -> bool:
     return dense and tensor.numel() > 0 and not internals.has_own_operators(tensor)
 
 
+def version_of(tensor: Tensor) -> int:
+    """Count a tensor's changes in place. One from inference mode cannot be changed here."""
+    return 0 if tensor.is_inference() else internals.version_of(tensor)
+
+
 def type_name(tensor: Tensor) -> str:
     """Return a name such as "bfloat16"."""
     return str(tensor.dtype).removeprefix("torch.")
