@@ -7,6 +7,7 @@ WHEEL_VENV ?= build/venv-wheel
 WHEEL_TEST_PYTHON ?= $(WHEEL_VENV)/bin/python
 WHEEL_FLAGS ?=
 PYTEST_FLAGS ?=
+PYTHON_BENCHMARKS += benchmarks/python/steps.py
 PYTHON_BENCHMARKS += benchmarks/python/torch_speed.py
 PYTHON_BENCHMARKS += benchmarks/python/attention.py
 PYTHON_BENCHMARKS += benchmarks/python/linear_cross_entropy.py

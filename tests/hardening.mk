@@ -28,7 +28,8 @@ freeze: $(PYTHON_PACKAGE) build-tests
 	$(call build,test,freeze_symbols)
 	$(VENV)/bin/python tests/python/frozen.py
 
-# A tiny model of every language model class in transformers, fused and not.
+# `fuse` on every language model class in transformers, and `compare` on trained models.
 .PHONY: test-models
 test-models: $(PYTHON_PACKAGE)
 	$(VENV)/bin/python tests/python/sweep_models.py
+	$(VENV)/bin/python tests/python/compare_real_models.py

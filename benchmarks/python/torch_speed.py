@@ -1,18 +1,13 @@
-"""Time samedice against eager PyTorch and torch.compile, print a table and draw a chart.
+"""Time dropout and the loss against eager PyTorch and torch.compile.
 
 Every time is a forward and a backward pass through autograd, allocation included.
 """
 
 import argparse
-import contextlib
 import functools
-import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from timing import THREADS, Step, machine, measure
@@ -21,24 +16,8 @@ from torch.nn import functional
 
 import samedice.torch as st
 
-CHART = Path("docs/speed.svg")
 COLD = "between other work"
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
-TRAINING_WAYS = ["eager", "compiled", "samedice", "samedice compiled"]
-
-
-@dataclass
-class Row:
-    """One line of the table. Times are in seconds."""
-
-    name: str
-    seconds: dict[str, float]
-
-    @property
-    def speedup(self) -> float:
-        """How many times as fast as the faster of PyTorch's two ways."""
-        peers = [self.seconds[peer] for peer in ("eager", "compiled") if peer in self.seconds]
-        return min(peers) / self.seconds["samedice"]
 
 
 def operator_steps(
@@ -106,109 +85,23 @@ def measure_cold(steps: dict[str, Step], rounds: int) -> dict[str, float]:
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
-def training_steps(names: list[str]) -> dict[str, Step]:
-    """Return ways to train distilgpt2 on 512 tokens with AdamW. They share one model."""
-    import transformers  # noqa: PLC0415 (slow, and only this case needs it)
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_num_threads(THREADS)
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-    batch = torch.randint(model.config.vocab_size, (1, 512))
-
-    def step(name: str, forward: Callable[..., transformers.utils.ModelOutput]) -> None:
-        with st.accelerate() if "samedice" in name else contextlib.nullcontext():
-            loss = forward(batch, labels=batch)["loss"]
-            loss.backward()
-        assert loss.isfinite()
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return {
-        name: functools.partial(step, name, torch.compile(model) if "compiled" in name else model)
-        for name in names
-    }
-
-
-def peak_mib(name: str) -> float:
-    """Return the peak resident memory of this process after three training steps."""
-    step = training_steps([name])[name]
-    for _ in range(3):
-        step()
-    # Not getrusage, whose figure a new process inherits from its parent.
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def print_peaks() -> None:
-    """Print the peak memory of training, each way in a process of its own."""
-    for name in TRAINING_WAYS:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            print(
-                f"distilgpt2 peak memory, {name}: {process.submit(peak_mib, name).result():.0f} MiB"
-            )
-
-
-def print_row(row: Row) -> None:
-    """Print a line of a Markdown table."""
-    times = [
-        f"{1e3 * row.seconds[name]:.4g}" if name in row.seconds else ""
-        for name in ("eager", "compiled", "samedice", "copy")
-    ]
-    print("|", " | ".join([row.name, *times, f"{row.speedup:.2f}"]), "|", flush=True)
-
-
-def draw_chart(rows: list[Row], path: Path) -> None:
-    """Draw the speed-ups as bars."""
-    import matplotlib  # noqa: PLC0415 (only needed here)
-    from matplotlib.figure import Figure  # noqa: PLC0415
-
-    figure = Figure(figsize=(8, 1.2 + 0.3 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    bars = axes.barh([row.name for row in rows], [row.speedup for row in rows], color="#2a7ab0")
-    axes.bar_label(bars, fmt="%.3g\N{MULTIPLICATION SIGN}", padding=3)
-    axes.axvline(1, color="#555555", linewidth=0.8, linestyle=":")
-    axes.invert_yaxis()
-    axes.margins(x=0.1, y=0.02)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel(machine(), color="#555555")
-    figure.suptitle("Forward and backward: speed-up over the faster of eager and compiled PyTorch")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "samedice"}):
-        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
-
-
 def main() -> None:
     """Run the cases that were asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     parser.add_argument("--rounds", type=int, default=21, help="samples of a time (default: 21)")
-    parser.add_argument("--chart", type=Path, help=f"where to draw (default: {CHART}, if all run)")
     arguments = parser.parse_args()
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
 
-    training = functools.partial(training_steps, TRAINING_WAYS)
-    cases = [*operator_cases(), ("distilgpt2 training step, 512 tokens", training)]
-    cases = [case for case in cases if arguments.only in case[0]]
     print(f"{machine()}; median milliseconds\n")
     print("| Work | eager | compiled | samedice | one copy | speed-up |")
     print("|---|--:|--:|--:|--:|--:|")
-    rows = []
-    for name, set_up in cases:
+    for name, set_up in (case for case in operator_cases() if arguments.only in case[0]):
         seconds = (measure_cold if COLD in name else measure)(set_up(), arguments.rounds)
-        found = [Row(name, seconds)]
-        if both := seconds.get("samedice compiled"):
-            found.append(Row(f"{name}, compiled", seconds | {"samedice": both}))
-        for row in found:
-            print_row(row)
-        rows += found
-    if rows and (arguments.chart or not arguments.only):
-        draw_chart(rows, arguments.chart or CHART)
-    if arguments.only in "distilgpt2 peak memory":
-        print()
-        print_peaks()
+        times = " | ".join(f"{1e3 * each:.4g}" for each in seconds.values())
+        speedup = min(seconds["eager"], seconds["compiled"]) / seconds["samedice"]
+        print(f"| {name} | {times} | {speedup:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

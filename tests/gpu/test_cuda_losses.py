@@ -241,6 +241,17 @@ def test_token_stats():
     check(st.linear_token_stats, oracle, *layer(), **options)
 
 
+@pytest.mark.brief
+def test_extended_token_stats():
+    def ours(h, w, target, chosen):
+        return st.linear_token_stats(h, w, target, chosen=chosen, temperature=0.7)
+
+    def oracle(h, w, target, chosen):
+        return exact.extended_token_stats(exact.logits_of(h, w), target, chosen, temperature=0.7)
+
+    check(ours, oracle, *layer(), torch.randint(-1, 70, (2, 5, 3)))
+
+
 def test_compiled():
     tensors = leaf(6, 30), targets(30, 6), torch.tensor(7)
     check(*map(dividing, (st.cross_entropy, oracles.cross_entropy)), *tensors, runner=run_compiled)

@@ -36,6 +36,17 @@ def token_stats(logits, target, *, temperature=1.0, softcap=None, logit_scale=1.
     return *values, torch.where(kept, z.argmax(-1), -1)
 
 
+def extended_token_stats(logits, target, chosen, shift=0, temperature=1.0, softcap=None):
+    usual = token_stats(logits, target, shift=shift, temperature=temperature, softcap=softcap)
+    z = (logits if softcap is None else softcap * torch.tanh(logits / softcap)) / temperature
+    if shift:
+        z, target, chosen = z[..., :-shift, :], target[..., shift:], chosen[..., shift:, :]
+    kept = target != -100
+    moments = z.detach().mean(-1), z.detach().softmax(-1).square().sum(-1).log()
+    picked = z.log_softmax(-1).gather(-1, chosen.clamp(min=0)) * (chosen >= 0) * kept[..., None]
+    return *usual, *(each * kept for each in moments), picked
+
+
 def layer(rows=(3, 7), classes=600, width=8, dtype=torch.float32, ignored=0.3):
     """Hidden states, weight, bias and targets."""
     target = torch.randint(classes, rows).masked_fill(torch.rand(rows) < ignored, -100)

@@ -123,17 +123,6 @@ def test_bad_input():
         st.token_stats(logits, logits)
 
 
-def extended_oracle(logits, target, chosen, shift=0, temperature=1.0, softcap=None):
-    usual = exact.token_stats(logits, target, shift=shift, temperature=temperature, softcap=softcap)
-    z = (logits if softcap is None else softcap * torch.tanh(logits / softcap)) / temperature
-    if shift:
-        z, target, chosen = z[..., :-shift, :], target[..., shift:], chosen[..., shift:, :]
-    kept = target != -100
-    moments = z.detach().mean(-1), z.detach().softmax(-1).square().sum(-1).log()
-    picked = z.log_softmax(-1).gather(-1, chosen.clamp(min=0)) * (chosen >= 0) * kept[..., None]
-    return *usual, *(each * kept for each in moments), picked
-
-
 @given(s.data())
 def test_extended_results_match_float64(data):
     def pick(*choices):
@@ -154,7 +143,7 @@ def test_extended_results_match_float64(data):
         return st.linear_token_stats(h, w, target, linear_bias=b, memory_budget=budget, **options)
 
     def true(*tensors):
-        return extended_oracle(exact.logits_of(*tensors), target, **options)
+        return exact.extended_token_stats(exact.logits_of(*tensors), target, **options)
 
     actual, expected = evaluate(ours, h, w, b), evaluate(true, h, w, b, exact=True)
     assert_near(actual[:7], expected[:7], TOLERANCE[torch.promote_types(dtype, torch.float32)])
