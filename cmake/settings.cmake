@@ -12,13 +12,16 @@ endif()
 # Arithmetic that the source did not ask for would make bits differ between machines. These come
 # after the flags of a parent project and of CXXFLAGS, and so overrule them. SHELL: keeps CMake from
 # dropping one that the parent has too.
-set(exact "-fno-fast-math -fno-unsafe-math-optimizations -fno-finite-math-only")
-string(APPEND exact " -fno-associative-math -fno-reciprocal-math -fsigned-zeros -ffp-contract=off")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(exact "-fno-fast-math -fno-unsafe-math-optimizations -fno-finite-math-only")
+  string(APPEND exact " -fno-associative-math -fno-reciprocal-math -fsigned-zeros -ffp-contract=off")
   string(APPEND exact " -fno-single-precision-constant")
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
     string(APPEND exact " -mfpmath=sse")
   endif()
+else()
+  # Clang's one flag undoes them all. It warns unless contraction is off before it.
+  set(exact "-ffp-contract=off -fno-fast-math -ffp-contract=off")
 endif()
 add_compile_options(-Wall -Wextra "SHELL:${exact}")
 if(SAMEDICE_WERROR)

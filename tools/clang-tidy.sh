@@ -15,6 +15,9 @@ with open(f"{build}/compile_commands.json") as commands:
     first = {entry["file"]: entry for entry in reversed(json.load(commands)) if ours(entry["file"])}
 if not first:
     sys.exit(f"{build} compiles none of the project's files")
+for entry in first.values():  # flags of GCC's that clang lacks, or takes to mean more
+    for flag in ("-fno-single-precision-constant", "-fno-unsafe-math-optimizations"):
+        entry["command"] = entry["command"].replace(f" {flag}", "")
 os.makedirs(f"{build}/tidy", exist_ok=True)
 with open(f"{build}/tidy/compile_commands.json", "w") as commands:
     json.dump(list(first.values()), commands)
