@@ -133,7 +133,8 @@ struct BasicView : Layout {
   // All of a vector, an array, a span or another contiguous range: with one axis, or with a shape
   // of as many elements.
   template <detail::RangeFor<Void> Range>
-  BasicView(Range&& range) : BasicView(std::ranges::data(range), {std::span(range).size()}) {}
+  BasicView(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): a view is no range
+      : BasicView(std::ranges::data(range), {std::span(range).size()}) {}
 
   template <detail::RangeFor<Void> Range>
   BasicView(Range&& range, const Dims& sizes) : BasicView(std::ranges::data(range), sizes) {

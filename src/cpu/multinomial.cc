@@ -167,6 +167,7 @@ std::optional<BadWeight> multinomial_of(const plan::Multinomial& plan) {
   std::vector<Runner> leaders(threads * room);
   each_range([&](int worker, std::int64_t begin, std::int64_t end) {
     Runner* own = &leaders[worker * room];
+    // NOLINTNEXTLINE(bugprone-branch-clone): the same only where T is Real
     plan.replacement.portable ? rows.template race<Real>(begin, end, largest.data(), own)
                               : rows.template race<T>(begin, end, largest.data(), own);
   });

@@ -12,7 +12,7 @@ namespace samedice::math {
 
 template <class Real>
 SAMEDICE_INLINE bool is_weight(Real weight) {
-  return weight >= 0 && weight - weight == 0;
+  return weight >= 0 && weight - weight == 0;  // NOLINT(misc-redundant-expression): finite
 }
 
 template <class T>

@@ -35,7 +35,7 @@ double any_value(DType dtype, Rng& rng) {
   if (dtype == DType::u32) return static_cast<double>(pick(rng, 0, UINT32_MAX));
   if (!is_floating(dtype))
     return static_cast<double>(pick(rng, INT32_MIN, INT32_MAX) >> pick(rng, 0, 30));
-  if (pick(rng, 0, 9) == 0) return pick_of<double>(rng, {NAN, INFINITY, -INFINITY, -0.0});
+  if (pick(rng, 0, 9) == 0) return pick_of<double>(rng, {NAN, HUGE_VAL, -HUGE_VAL, -0.0});
   return std::ldexp(pick_real(rng, -1, 1), static_cast<int>(pick(rng, -26, 18)));
 }
 

@@ -39,7 +39,8 @@ Row transformed(const Tensor& logits, std::int64_t row, double scale, std::optio
 
 RowSummary summary_of(const Row& z) {
   RowSummary summary{.max = static_cast<double>(*std::max_element(z.begin(), z.end()))};
-  for (const long double each : z) summary.sum_exp += std::exp(each - summary.max);
+  for (const long double each : z)
+    summary.sum_exp += static_cast<double>(std::exp(each - summary.max));
   return summary;
 }
 

@@ -102,7 +102,7 @@ TEST_P(TokenStats, TheArgmaxSeesThroughASaturatedCap) {
     for (const DType dtype : floating_types) {
       Tensor logits = Tensor::any_layout(dtype, {2, classes}, rng);
       const std::vector<double> want{static_cast<double>(classes - 1),
-                                     static_cast<double>(classes / 2)};
+                                     std::floor(static_cast<double>(classes) / 2)};
       logits.fill([&](std::int64_t i) {
         return i == classes - 1 || i >= classes + classes / 2 ? 101 : 100;
       });
