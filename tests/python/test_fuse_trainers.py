@@ -191,13 +191,13 @@ def test_every_field_that_trl_can_ask_for(support):
 
 
 def test_a_release_of_trl_that_is_not_understood_is_named(tmp_path, monkeypatch):
-    trainer = trl_trainer("SFT", st.fuse, tmp_path)
+    plain = trl_trainer("SFT", lambda model: model, tmp_path)
     if KNOWN_TRL:
         changed = type(sys)("trl.trainer.utils")
         changed.add_fused_lm_head = None
         changed._ChunkedLogProbFunction = type("F", (torch.autograd.Function,), {})
         monkeypatch.setitem(sys.modules, changed.__name__, changed)
-    for action in (trainer.train, lambda: st.fuse(trainer)):
+    for action in (lambda: trl_trainer("SFT", st.fuse, tmp_path).train(), lambda: st.fuse(plain)):
         with pytest.raises(RuntimeError, match=f"TRL {trl.__version__}"):
             action()
 

@@ -65,6 +65,9 @@ def test_threads_are_pytorchs_own(imports):
     assert run(code) == ["3", "1"]
 
 
+@pytest.mark.skipif(
+    Path(sys.base_prefix, "lib/libgomp.so.1").exists(), reason="this Python always finds its own"
+)
 def test_without_libgomp_one_thread_serves_until_a_runtime_is_loaded(tmp_path):
     (tmp_path / "libgomp.so.1").touch()  # found first, and no library
     pytorchs = Path(torch.__file__).parent / "lib" / "libgomp.so.1"

@@ -57,6 +57,7 @@ def arguments_for(operator):
         **dict.fromkeys(("low", "from", "num_samples", "num_layers"), 2),
         "size": [4, 4],
         "generator": None,
+        "names": None,
         "batch_sizes": torch.tensor([4]),
         "hx": [state, state] if gates == 16 else state,
         "params": [torch.ones(gates, 4) / 9, torch.ones(gates, 4), *torch.ones(2, gates)] * 2,

@@ -144,8 +144,9 @@ def _run_in_four(call: Call, batch_axes: int, state: Tensor, spec: Spec) -> Tens
 
     query = in_four(call.query.expand(*call.batch, -1, -1))
     mask = None if call.mask is None else in_four(call.mask, expands=False)
-    whole = [math.prod(spec.whole[:batch_axes]), *[1] * (not heads), *spec.whole[batch_axes:]]
-    origin = [sum(spec.origin[:batch_axes]), *[0] * (not heads), *spec.origin[batch_axes:]]
+    added = 0 if heads else 1
+    whole = [math.prod(spec.whole[:batch_axes]), *[1] * added, *spec.whole[batch_axes:]]
+    origin = [sum(spec.origin[:batch_axes]), *[0] * added, *spec.origin[batch_axes:]]
     tensors = query, in_four(call.key), in_four(call.value), mask, state
     out = attention_ops.attention(*tensors, *spec._replace(whole=whole, origin=origin))[0]
     if spec.kernel == "flash" and (spare := -out.shape[3] % 8):  # it works on padded heads

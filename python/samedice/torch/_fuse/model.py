@@ -20,6 +20,12 @@ from samedice.torch._loss.call import Request, checked_settings
 wants_only_loss = contextvars.ContextVar("wants_only_loss", default=False)
 
 
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Ask outside the compiler, which in PyTorch 2.11 always says yes."""
+    return torch.compiler.is_exporting()
+
+
 class FusedForward:
     """Takes the place of a model's `forward`. A class, so that the model can still be copied."""
 
@@ -38,10 +44,16 @@ class FusedForward:
     def __code__(self) -> Any:  # torch.export reads it
         return inspect.unwrap(self.__wrapped__).__code__
 
+    @property
+    def __func__(self) -> Any:
+        if trl.is_calling():  # some releases take every forward for a method; name them
+            trl.install()
+        raise AttributeError("__func__")
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Accelerate binds a forward that it has unwrapped to the model, as if it were a function.
         args = args[1:] if args and args[0] is self.model else args
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        if _is_exporting() or torch.jit.is_tracing():
             return self.__wrapped__(*args, **kwargs)
         if kwargs.get("fused_lm_head"):
             return self._answer_trl(*args, **kwargs)
@@ -110,7 +122,7 @@ class FusedForward:
         """Notice TRL, which goes round `forward`. A hook on the model without its head."""
         if torch.compiler.is_compiling() and isinstance(self.model.forward, FusedForward):
             return
-        if "trl" in sys.modules and not torch.compiler.is_exporting():
+        if "trl" in sys.modules and not _is_exporting():
             self._notice_trl(output)
 
     @torch.compiler.disable
