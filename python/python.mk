@@ -10,6 +10,7 @@ PYTEST_FLAGS ?=
 PYTHON_BENCHMARKS += benchmarks/python/steps.py
 PYTHON_BENCHMARKS += benchmarks/python/torch_speed.py
 PYTHON_BENCHMARKS += benchmarks/python/attention.py
+PYTHON_BENCHMARKS += benchmarks/python/replay.py
 PYTHON_BENCHMARKS += benchmarks/python/linear_cross_entropy.py
 PYTHON_BENCHMARKS += benchmarks/python/random_speed.py
 
