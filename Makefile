@@ -71,12 +71,13 @@ test-threads:
 	$(call build,threads,acl_tests)
 	OMP_NUM_THREADS=1 $(call check,threads,-L acl)
 
+# Emulation is slow, so the plain kernels skip the cases that only walk layouts and sizes.
 test-arm:
 	@tools/install-packages.sh $(BUILD_PACKAGES) g++-aarch64-linux-gnu qemu-user googletest
 	$(call configure,arm,$(TESTING) $(LIGHT) $(CPU_ONLY) -DSAMEDICE_COMPAT=OFF \
 	  --toolchain cmake/aarch64-qemu.cmake -DSAMEDICE_GTEST_SOURCE=/usr/src/googletest)
 	$(call build,arm)
-	$(call check,arm)
+	GTEST_FILTER='-*Layouts.*/plain:*CrossEntropy*/plain:*Divergence.*/plain' $(call check,arm)
 
 # Two checks in one build: another compiler, and a user's project with add_subdirectory.
 test-clang:

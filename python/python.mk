@@ -14,6 +14,9 @@ PYTHON_BENCHMARKS += benchmarks/python/replay.py
 PYTHON_BENCHMARKS += benchmarks/python/linear_cross_entropy.py
 PYTHON_BENCHMARKS += benchmarks/python/random_speed.py
 
+# Without its bytecode PyTorch takes four times as long to import, in each process that a test starts.
+unexport PYTHONDONTWRITEBYTECODE
+
 PIP := $(VENV)/bin/python -m pip --disable-pip-version-check
 PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest --quiet -n $(JOBS) --dist worksteal \
   $(PYTEST_FLAGS)
@@ -88,7 +91,7 @@ test-python-oldest: $(PYTHON_PACKAGE) $(OLDEST_VENV)/.samedice-tools
 	  --quiet --no-deps --no-cache-dir --force-reinstall --config-settings build-dir=build/wheel \
 	  --config-settings cmake.define.SAMEDICE_WERROR=ON \
 	  --config-settings cmake.define.SAMEDICE_CUDA=OFF build/dist/*.tar.gz
-	$(call PYTEST,$(OLDEST_VENV))
+	$(call PYTEST,$(OLDEST_VENV)) -m 'not downloads'
 
 test-python-install: $(PYTHON_PACKAGE)
 	$(PIP_CACHED) tests/package/check_python.sh $(abspath $(VENV))/bin/python \

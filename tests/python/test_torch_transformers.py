@@ -175,6 +175,7 @@ def test_a_head_whose_weight_has_its_own_operators_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.downloads
 def test_distilgpt2_trains_along_the_same_curve():
     name = "distilbert/distilgpt2"
     try:
