@@ -214,6 +214,8 @@ def test_identify_reads_text(command, identify, name):
         (table(Y)[:-300], "number of columns changed"),
         ("NA," + table(Y).partition(",")[2], "could not convert string 'NA'"),
         (str(Y), "no table of numbers"),
+        ("#DIV/0!,0,1.5,0\n0,1.5,0,1.5\n", "#DIV/0!"),
+        ("0,1.5,0,1.5\n#N/A,0,1.5,0\n", "#N/A"),
     ],
 )
 def test_identify_gives_no_verdict_on_text_that_it_may_misread(command, text, words):

@@ -10,6 +10,8 @@ from samedice._arrays import Array
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #NUM! or the like
+
 
 def _number(cell: str) -> float:
     word = cell.strip().strip('"').lower()
@@ -39,7 +41,7 @@ def _counts(cells: Array) -> bool:
 
 def read_table(text: Iterable[str]) -> Array:
     """Return the numbers, without headings and without a row or column that counts the others."""
-    lines = (line.partition("#")[0].strip(" \r\n").rstrip(",;\t") for line in text)
+    lines = (_COMMENT.sub("", line).strip(" \r\n").rstrip(",;\t") for line in text)
     rows = itertools.dropwhile(_is_heading, filter(None, lines))
     sample = list(itertools.islice(rows, 1000))
     if not sample:
@@ -50,6 +52,7 @@ def read_table(text: Iterable[str]) -> Array:
         raise ValueError("it seems to have decimal commas; write decimal points")
     table = np.loadtxt(
         itertools.chain(sample, rows),
+        comments=None,
         delimiter=delimiter,
         converters=_number,
         quotechar='"',
