@@ -10,21 +10,24 @@ namespace {
 
 SAMEDICE_ISA_SUITE(CallersModes);
 
-// Rounds upwards and flushes subnormal numbers, in every thread.
-void set_odd_modes(bool odd) {
-#pragma omp parallel
-  {
-    std::fenv_t modes;
-    std::fesetenv(FE_DFL_ENV);
-    std::fesetround(odd ? FE_UPWARD : FE_TONEAREST);
-    std::fegetenv(&modes);
+// Rounds upwards and flushes subnormal numbers.
+void set_own_modes(bool odd) {
+  std::fenv_t modes;
+  std::fesetenv(FE_DFL_ENV);
+  std::fesetround(odd ? FE_UPWARD : FE_TONEAREST);
+  std::fegetenv(&modes);
 #if defined(__x86_64__)
-    modes.__mxcsr |= odd ? 0x8040 : 0;
+  modes.__mxcsr |= odd ? 0x8040 : 0;
 #elif defined(__aarch64__)
-    modes.__fpcr |= odd ? 1 << 24 : 0;
+  modes.__fpcr |= odd ? 1 << 24 : 0;
 #endif
-    std::fesetenv(&modes);
-  }
+  std::fesetenv(&modes);
+}
+
+void set_odd_modes(bool odd) {
+  set_own_modes(odd);  // LLVM's OpenMP puts this thread's back after a region
+#pragma omp parallel
+  set_own_modes(odd);
 }
 
 std::vector<Tensor> results(bool odd) {

@@ -1,8 +1,15 @@
 #include "support/expect.h"
 
+#include <cfenv>
 #include <cmath>
 
 namespace samedice::test {
+
+// The references need subnormal numbers, which a program linked with -ffast-math flushes.
+struct DefaultModes : testing::Environment {
+  void SetUp() override { std::fesetenv(FE_DFL_ENV); }
+};
+const auto* const default_modes = testing::AddGlobalTestEnvironment(new DefaultModes);
 namespace {
 
 template <class Agree>
