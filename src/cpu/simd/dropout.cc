@@ -15,17 +15,18 @@ void portable(const PortableDraw& draw) {
   });
 }
 
-template <int width>
-void grid_parts(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
-                std::uint8_t* bits, std::int64_t plane) {
+// Inlined together, these would spill Philox's registers, and take twice the time.
+template <int width, int first_word = 0>
+__attribute__((noinline)) void grid_parts(const math::KeepRule& rule, math::GridPlace first,
+                                          std::int64_t threads, std::uint8_t* bits,
+                                          std::int64_t plane) {
   Blocks counters = splat_counter(rule.grid.counter(first.thread, first.step));
   counters.w[2] += hn::Iota(d64, 0);
   const V32 limit = hn::Set(d32, rule.threshold);
   for_each_group(rule.grid.seed, 10, threads, CountingFrom<2>{counters},
                  [=](std::int64_t index, const Blocks& group) SAMEDICE_INLINE_LAMBDA {
                    if constexpr (width == 2) {
-                     const V32 pairs =
-                         first.word == 0 ? word_pairs(group, 0) : word_pairs(group, 2);
+                     const V32 pairs = word_pairs(group, first_word);
                      put_bits<lanes>(bits, 2 * index, mask_bits(d32, pairs < limit));
                    } else {
 #pragma GCC unroll 2
@@ -44,7 +45,9 @@ void grid_parts(const math::KeepRule& rule, math::GridPlace first, std::int64_t 
 void grid(const math::KeepRule& rule, math::GridPlace first, std::int64_t threads,
           std::uint8_t* bits, std::int64_t plane) {
   if (rule.grid.width == 1) return grid_parts<1>(rule, first, threads, bits, plane);
-  if (rule.grid.width == 2) return grid_parts<2>(rule, first, threads, bits, plane);
+  if (rule.grid.width == 2) {
+    return (first.word == 0 ? grid_parts<2> : grid_parts<2, 2>)(rule, first, threads, bits, plane);
+  }
   decide_whole_blocks({rule, first, bits}, threads * rule.grid.width, Nothing(), Nothing());
 }
 
