@@ -31,7 +31,7 @@ def main() -> None:
 
     steps = {name: functools.partial(step, name) for name in ("accelerate", "replay", "samples")}
     assert steps["replay"]() == steps["replay"]() != steps["samples"]()
-    times = measure(dict(steps), 7)
+    times = measure(dict(steps), 15)
     print(f"\n{machine()}; distilgpt2, 2 x 256 tokens")
     for name, seconds in times.items():
         print(f"{name}: {seconds:.2f} s, {seconds / times['accelerate']:.2f}")
