@@ -146,7 +146,7 @@ def draw(times: dict[str, dict[str, float]], path: Path = CHART) -> None:
     import matplotlib  # noqa: PLC0415 (slow)
     from matplotlib.figure import Figure  # noqa: PLC0415
 
-    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
     axes = figure.subplots()
     for shift, peer, label, colour in (
         (-0.19, EAGER, "against eager PyTorch", "#2a6fb0"),
@@ -162,7 +162,7 @@ def draw(times: dict[str, dict[str, float]], path: Path = CHART) -> None:
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(f"Times as fast, forward and backward\n{machine()}")
-    axes.legend(frameon=False, loc="center right")
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "samedice"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
@@ -184,7 +184,7 @@ def main(wanted: list[str]) -> None:
         cells.append(", ".join(f"{peaks[each]:.0f}" for each in times if each in peaks))
         print(f"| {name} | {own:.2f} | {' | '.join(cells)} |", flush=True)
     if not wanted:
-        draw(found)
+        draw({name: each for name, each in found.items() if CASES[name] is not divergence_steps})
 
 
 if __name__ == "__main__":
