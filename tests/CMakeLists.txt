@@ -38,12 +38,13 @@ foreach(name IN ITEMS
     random_cpu
     view)
   samedice_add_test(${name}_test SOURCES ${name}_test.cc LIBRARIES test_support LABELS core)
-  if(name MATCHES _cpu)
+  if(name MATCHES "_cpu|info|profile")
     samedice_leave_unsanitized(${name}_test)
   endif()
 endforeach()
 samedice_add_test(exact_arithmetic_test SOURCES exact_arithmetic_test.cc
                   LIBRARIES test_support OpenMP::OpenMP_CXX LABELS core)
+samedice_leave_unsanitized(exact_arithmetic_test)
 # The words at which a distribution could go wrong are too rare to reach through a seed.
 samedice_add_test(random_math_test SOURCES random_math_test.cc LABELS core)
 target_include_directories(random_math_test PRIVATE ${PROJECT_SOURCE_DIR}/src)

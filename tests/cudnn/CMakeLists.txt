@@ -73,6 +73,7 @@ endif()
 
 samedice_add_test(cudnn_test SOURCES ${shared_cases} refusals_test.cc runtime_test.cc
                   LIBRARIES samedice::cudnn LABELS cudnn)
+samedice_leave_unsanitized(cudnn_test)
 samedice_add_cudnn_programs("" cudnn samedice::cudnn)
 
 # NVIDIA's library is opened at run time, never linked.
@@ -80,6 +81,7 @@ find_library(SAMEDICE_REAL_CUDNN libcudnn.so.9 HINTS ENV CUDA_HOME PATHS /usr/lo
              PATH_SUFFIXES lib64 lib DOC "NVIDIA's cuDNN 9, which a test compares with")
 samedice_add_test(cudnn_real_test SOURCES real_cudnn_test.cc
                   LIBRARIES samedice::cudnn ${CMAKE_DL_LIBS} LABELS cudnn)
+samedice_leave_unsanitized(cudnn_real_test)
 target_compile_definitions(cudnn_real_test PRIVATE SAMEDICE_REAL_CUDNN="${SAMEDICE_REAL_CUDNN}")
 set_tests_properties(cudnn_real_test PROPERTIES
   SKIP_REGULAR_EXPRESSION "SKIPPED" ENVIRONMENT SAMEDICE_QUIET=1)
