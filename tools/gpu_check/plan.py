@@ -150,7 +150,10 @@ class Plan:
         return Step(name, command, [self._configure])
 
     def _extension(self) -> list[Step]:
-        built = self._ninja("build the extension", "_core", *["core_simt"] * bool(self._rehearse))
+        stand_ins = {"python": ["core_simt"], "all": ["core_simt", "samedice_cudnn"]}
+        built = self._ninja(
+            "build the extension", "_core", *stand_ins.get(self._rehearse or "", [])
+        )
         where = ("--install", self._folder, "--component", "python", "--prefix", self._package)
         return [built, Step("install the extension", ["cmake", *where], [built])]
 
