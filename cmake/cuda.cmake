@@ -45,7 +45,7 @@ function(samedice_compile_kernels result)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
       COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} ${flags}
               -MD -MF ${object}.d -c ${source} -o ${object}
-      WORKING_DIRECTORY ${CMAKE_BINARY_DIR} COMMENT "Building CUDA object ${name}.o")
+      COMMENT "Building CUDA object ${name}.o")
     list(APPEND objects ${object})
   endforeach()
   set(${result} ${objects} PARENT_SCOPE)
