@@ -73,7 +73,6 @@ endif()
 
 samedice_add_test(cudnn_test SOURCES ${shared_cases} refusals_test.cc runtime_test.cc
                   LIBRARIES samedice::cudnn LABELS cudnn)
-samedice_leave_unsanitized(cudnn_test)
 samedice_add_cudnn_programs("" cudnn samedice::cudnn)
 
 # NVIDIA's library is opened at run time, never linked.
