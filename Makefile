@@ -71,7 +71,7 @@ test-threads:
 	$(call build,threads,acl_tests)
 	OMP_NUM_THREADS=1 $(call check,threads,-L acl)
 
-# Emulation is slow, so the plain kernels skip the cases that only walk layouts and sizes.
+# Emulation is slow, so the plain kernels skip the cases of the loss, the divergence and layouts.
 test-arm:
 	@tools/install-packages.sh $(BUILD_PACKAGES) g++-aarch64-linux-gnu qemu-user googletest
 	$(call configure,arm,$(TESTING) $(LIGHT) $(CPU_ONLY) -DSAMEDICE_COMPAT=OFF \

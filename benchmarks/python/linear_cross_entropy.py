@@ -6,22 +6,20 @@ Every figure is of a forward and a backward pass, allocation included.
 import argparse
 import functools
 import multiprocessing
-import re
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import torch
+from timing import THREADS, machine, peak_mib_of
 from torch import Tensor
 from torch.nn import functional
 
 import samedice.torch as st
 from samedice.torch._base.products import has_bfloat16_products
 
-THREADS = 2
 TOKENS, WIDTH, CLASSES = 2048, 768, 50257
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 SLOW_PEER = "F.linear_cross_entropy, default options"  # timed once: it takes several times as long
@@ -119,20 +117,12 @@ def report_time(dtype: torch.dtype, rounds: int) -> None:
     print(f"  half ignored: {mine:.2f} against eager's {theirs:.2f}, {gain:.2f} times as fast")
 
 
-def resident_bytes(field: str) -> int:
-    """Read a size from /proc/self/status."""
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def extra_bytes(loss: Loss, tokens: int) -> int:
+def extra_mib(loss: Loss, tokens: int) -> float:
     """Return the peak of resident memory beyond the inputs and gradients."""
     torch.set_num_threads(THREADS)
     h, w, target = data = problem(torch.float32, tokens)
     step(loss, (h[:8], w[:8], target[:8] % 8))  # loads the code
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = resident_bytes("VmRSS")
-    step(loss, data)
-    return resident_bytes("VmHWM") - before - h.nbytes - w.nbytes
+    return peak_mib_of(lambda: step(loss, data)) - (h.nbytes + w.nbytes) / 2**20
 
 
 def report_memory() -> None:
@@ -140,7 +130,7 @@ def report_memory() -> None:
 
     def mebibytes(loss: Loss, tokens: int = TOKENS) -> float:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(extra_bytes, loss, tokens).result() / 2**20
+            return pool.submit(extra_mib, loss, tokens).result()
 
     theirs, mine = mebibytes(eager), mebibytes(st.linear_cross_entropy)
     longer = mebibytes(st.linear_cross_entropy, 10 * TOKENS)
@@ -168,9 +158,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="timed runs of each way")
     arguments = parser.parse_args()
     torch.set_num_threads(THREADS)
-    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["unknown CPU"]
     print(f"Linear cross-entropy, {TOKENS} tokens x {WIDTH} x {CLASSES} classes")
-    print(f"{cpu[0]}, {THREADS} threads, PyTorch {torch.__version__}")
+    print(machine())
     parts: dict[str, Callable[[], None]] = {
         "f32": lambda: report_time(torch.float32, arguments.rounds),
         "bf16": lambda: report_time(torch.bfloat16, arguments.rounds),

@@ -11,6 +11,7 @@ from samedice._diff.distance import sample_indices
 from samedice._diff.recording import Point
 from samedice._random import randint
 from samedice.torch._base import internals
+from samedice.torch._base.tensors import wide_dtype
 
 _SUMS = 4093  # a prime, so that a transposed weight has other sums
 _ROWS = 64  # of those that are widened at a time
@@ -46,9 +47,7 @@ def point(crossing: int, label: str, tensor: Tensor, summed: bool) -> Point:
 
 
 def _wide(tensor: Tensor) -> torch.dtype:
-    if not tensor.is_floating_point():
-        return torch.int64
-    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+    return wide_dtype(tensor.dtype) if tensor.is_floating_point() else torch.int64
 
 
 def _masked_below(tensor: Tensor) -> float:
